@@ -1,0 +1,55 @@
+# Builds and installs the extension with PGXS.  The targets for development
+# (demo, psql, test, lint, bench) are in scripts/dev.mk.
+
+EXTENSION = outbox_saga
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
+PGFILEDESC = "outbox_saga - transactional outbox, inbox and sagas"
+
+PG_CONFIG ?= pg_config
+CURL_CONFIG ?= curl-config
+
+# In dependency order: a module may use only those before it.
+MODULE_DIRS = $(addprefix src/,common worker log capture destination delivery inbox saga admin)
+
+MODULE_big = $(EXTENSION)
+OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c $(addsuffix /*.c,$(MODULE_DIRS))))
+HEADER_FILES = $(wildcard src/*.h $(addsuffix /*.h,$(MODULE_DIRS)))
+
+# The install script is each module's schema.sql (types and tables), then its
+# functions, then its views.sql; the privileges come last of all.
+module_sql = $(wildcard $(1)/schema.sql) \
+	$(filter-out %/schema.sql %/views.sql,$(sort $(wildcard $(1)/*.sql))) \
+	$(wildcard $(1)/views.sql)
+SQL_PARTS = $(foreach dir,$(MODULE_DIRS),$(call module_sql,$(dir))) src/privileges.sql
+DATA_built = $(EXTENSION)--$(EXTVERSION).sql
+
+REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
+ISOLATION = $(sort $(basename $(notdir $(wildcard test/isolation/specs/*.spec))))
+ISOLATION_OPTS = --inputdir=test/isolation
+
+PG_CPPFLAGS = -Isrc $(shell $(CURL_CONFIG) --cflags 2>/dev/null)
+SHLIB_LINK = $(shell $(CURL_CONFIG) --libs 2>/dev/null)
+
+# Nothing here gains from JIT inlining, and bitcode would need clang to build.
+override with_llvm = no
+
+PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
+SERVER_HEADER := $(wildcard $(shell $(PG_CONFIG) --includedir-server 2>/dev/null)/postgres.h)
+
+ifneq ($(and $(wildcard $(PGXS)),$(SERVER_HEADER)),)
+include $(PGXS)
+else
+all install installcheck:
+	$(error PostgreSQL's server headers were not found through "$(PG_CONFIG)". Install them (Debian, Ubuntu: postgresql-server-dev-NN; Fedora: postgresql-server-devel), or set PG_CONFIG)
+endif
+
+$(OBJS): $(HEADER_FILES) | check-libcurl
+
+.PHONY: check-libcurl
+check-libcurl:
+	$(if $(shell $(CURL_CONFIG) --version 2>/dev/null),@:,$(error libcurl's headers were not found through "$(CURL_CONFIG)". Install them (Debian, Ubuntu: libcurl4-openssl-dev; Fedora: libcurl-devel), or set CURL_CONFIG))
+
+$(DATA_built): $(SQL_PARTS)
+	cat $^ > $@
+
+-include scripts/dev.mk
