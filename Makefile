@@ -27,7 +27,7 @@ REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 ISOLATION = $(sort $(basename $(notdir $(wildcard test/isolation/specs/*.spec))))
 ISOLATION_OPTS = --inputdir=test/isolation
 
-PG_CPPFLAGS = -Isrc $(shell $(CURL_CONFIG) --cflags 2>/dev/null)
+PG_CPPFLAGS = -Isrc -DOUTBOX_SAGA_VERSION=\"$(EXTVERSION)\" $(shell $(CURL_CONFIG) --cflags 2>/dev/null)
 SHLIB_LINK = $(shell $(CURL_CONFIG) --libs 2>/dev/null)
 
 # Nothing here gains from JIT inlining, and bitcode would need clang to build.

@@ -5,5 +5,40 @@
 #include "postgres.h"
 
 #include "fmgr.h"
+#include "miscadmin.h"
+
+#include "common/catalog.h"
+#include "common/settings.h"
+#include "log/attributes.h"
+#include "log/buffer.h"
+#include "log/ring.h"
+#include "log/write.h"
+#include "worker/board.h"
+#include "worker/launcher.h"
+#include "worker/utility.h"
+#include "worker/wake.h"
 
 PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init(void);
+
+void
+_PG_init(void)
+{
+	settings_init();
+	catalog_init();
+	wake_init();
+
+	attributes_init();
+	buffer_init();
+	ring_init();
+	write_init();
+
+	/* Without a preload, messages are still written; they wait for the workers. */
+	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
+		return;
+
+	board_init();
+	launcher_init();
+	utility_init();
+}

@@ -2,6 +2,9 @@
 
 -- Names that start with an underscore, and all tables, are internal.
 
+-- The C code reads and writes the tables as heaps.
+SET LOCAL default_table_access_method = heap;
+
 CREATE SCHEMA outbox;
 COMMENT ON SCHEMA outbox IS 'Publish messages in a transaction, and have them delivered.';
 

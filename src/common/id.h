@@ -1,0 +1,22 @@
+/*
+ * id.h
+ *		Identifiers of messages and sagas.
+ */
+#ifndef OUTBOX_SAGA_ID_H
+#define OUTBOX_SAGA_ID_H
+
+#include "datatype/timestamp.h"
+#include "utils/uuid.h"
+
+#define ID_TEXT_LEN 36
+
+/* A UUID of version 7 (RFC 9562) for this instant. */
+extern pg_uuid_t id_generate(TimestampTz now);
+
+/* Between an id and its ID_TEXT_LEN characters, which have no terminator. */
+extern void id_format(const pg_uuid_t *id, char *out);
+extern pg_uuid_t id_parse(const char *formatted);
+
+extern Datum id_to_datum(pg_uuid_t id);
+
+#endif

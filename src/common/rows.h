@@ -1,0 +1,68 @@
+/*
+ * rows.h
+ *		Reading and writing the extension's own tables without the executor.
+ *
+ * No privilege is checked, no trigger, default or constraint other than a
+ * unique index applies, and no setting of the session has any say.  Scans take
+ * no predicate locks, so they never cause a serialization failure.
+ */
+#ifndef OUTBOX_SAGA_ROWS_H
+#define OUTBOX_SAGA_ROWS_H
+
+#include "access/genam.h"
+#include "executor/tuptable.h"
+#include "utils/rel.h"
+#include "utils/snapshot.h"
+
+#include "common/catalog.h"
+
+typedef struct RowScan
+{
+	Relation rel;
+	TupleTableSlot *slot; /* the current row; its address is slot->tts_tid */
+
+	/* private */
+	Relation index;
+	IndexScanDesc scan;
+	Snapshot snapshot;
+	SnapshotData unvacuumed;
+} RowScan;
+
+/* The lock lasts to the end of the transaction. */
+extern Relation rows_open(CatalogName *table, LOCKMODE lockmode);
+extern void rows_close(Relation rel);
+
+/*
+ * Scan rel in the order of an index.  Keys name columns of the index.  A NULL
+ * snapshot stands for what is committed now, whatever the isolation level.
+ */
+extern RowScan *rows_scan(Relation rel, CatalogName *index, Snapshot snapshot, int nkeys,
+						  ScanKey keys);
+extern bool rows_next(RowScan *scan);
+extern bool rows_previous(RowScan *scan);
+extern void rows_end(RowScan *scan);
+
+extern void rows_key_int64(ScanKey key, AttrNumber column, StrategyNumber strategy, int64 value);
+
+/* The current row's columns, counted from 0.  Nothing is detoasted or copied. */
+static inline Datum
+rows_value(RowScan *scan, int column)
+{
+	return scan->slot->tts_values[column];
+}
+
+static inline bool
+rows_is_null(RowScan *scan, int column)
+{
+	return scan->slot->tts_isnull[column];
+}
+
+/* Lock the current row, unless somebody holds it or has changed it. */
+extern bool rows_try_lock(RowScan *scan);
+
+/* The caller must keep concurrent writers away from a row that it changes. */
+extern void rows_insert(Relation rel, Datum *values, bool *nulls);
+extern void rows_update(Relation rel, ItemPointer row, Datum *values, bool *nulls);
+extern void rows_delete(Relation rel, ItemPointer row);
+
+#endif

@@ -1,0 +1,63 @@
+/*
+ * settings.c
+ *		The outbox_saga.* configuration parameters.
+ */
+#include "postgres.h"
+
+#include "utils/guc.h"
+
+#include "common/settings.h"
+
+#define MAX_LABEL_BYTES 1024
+
+bool settings_enabled = true;
+int settings_max_workers = 0;
+int settings_max_executors = 3;
+char *settings_source;
+char *settings_traceparent;
+char *settings_correlation_id;
+
+/* These values travel with every message. */
+static bool
+check_label(char **value, void **extra, GucSource source)
+{
+	if (*value && strlen(*value) > MAX_LABEL_BYTES)
+	{
+		GUC_check_errdetail("The limit is %d bytes.", MAX_LABEL_BYTES);
+		return false;
+	}
+	return true;
+}
+
+static void
+define_label(const char *name, const char *description, char **variable)
+{
+	DefineCustomStringVariable(name, description, NULL, variable, "", PGC_USERSET, 0, check_label,
+							   NULL, NULL);
+}
+
+void
+settings_init(void)
+{
+	DefineCustomBoolVariable("outbox_saga.enabled", "Runs the workers that deliver and execute.",
+							 "Turn it off on a physical clone of a production server.",
+							 &settings_enabled, true, PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("outbox_saga.max_workers",
+							"Sets how many relays and executors may run at once.",
+							"0 means max_worker_processes less 3, but at least 2.",
+							&settings_max_workers, 0, 0, 1024, PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("outbox_saga.max_executors",
+							"Sets how many executors may serve one role in one database.", NULL,
+							&settings_max_executors, 3, 1, 1024, PGC_SIGHUP, 0, NULL, NULL, NULL);
+
+	define_label("outbox_saga.source",
+				 "Sets the source of published messages; by default, from the database's name.",
+				 &settings_source);
+	define_label("outbox_saga.traceparent", "Sets the traceparent attribute of published messages.",
+				 &settings_traceparent);
+	define_label("outbox_saga.correlation_id",
+				 "Sets the correlationid attribute of published messages.",
+				 &settings_correlation_id);
+
+	MarkGUCPrefixReserved("outbox_saga");
+}

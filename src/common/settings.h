@@ -1,0 +1,17 @@
+/*
+ * settings.h
+ *		The outbox_saga.* configuration parameters.
+ */
+#ifndef OUTBOX_SAGA_SETTINGS_H
+#define OUTBOX_SAGA_SETTINGS_H
+
+extern bool settings_enabled;
+extern int settings_max_workers;
+extern int settings_max_executors;
+extern char *settings_source;
+extern char *settings_traceparent;
+extern char *settings_correlation_id;
+
+extern void settings_init(void);
+
+#endif

@@ -1,0 +1,63 @@
+/*
+ * slice.h
+ *		A run of bytes that somebody else owns, with no terminator.
+ */
+#ifndef OUTBOX_SAGA_SLICE_H
+#define OUTBOX_SAGA_SLICE_H
+
+#include "lib/stringinfo.h"
+#include "utils/builtins.h"
+
+#include "compat.h"
+
+typedef struct Slice
+{
+	const char *data; /* NULL stands for SQL's NULL */
+	int len;
+} Slice;
+
+static inline Slice
+slice_of_cstring(const char *string)
+{
+	return (Slice) {string, string ? (int) strlen(string) : 0};
+}
+
+/* The text must be detoasted already; a short header is fine. */
+static inline Slice
+slice_of_text(const text *value)
+{
+	return (Slice) {VARDATA_ANY(value), (int) VARSIZE_ANY_EXHDR(value)};
+}
+
+static inline Slice
+slice_of_buffer(const StringInfoData *buffer)
+{
+	return (Slice) {buffer->data, buffer->len};
+}
+
+static inline Datum
+slice_to_text(Slice slice)
+{
+	return PointerGetDatum(cstring_to_text_with_len(slice.data, slice.len));
+}
+
+static inline char *
+slice_to_cstring(Slice slice)
+{
+	return pnstrdup(slice.data, slice.len);
+}
+
+static inline bool
+slice_equals(Slice a, Slice b)
+{
+	return a.len == b.len && (a.len == 0 || memcmp(a.data, b.data, a.len) == 0);
+}
+
+static inline void
+slice_append(StringInfo out, Slice slice)
+{
+	if (slice.len > 0)
+		appendBinaryStringInfo(out, slice.data, slice.len);
+}
+
+#endif

@@ -1,0 +1,130 @@
+/*
+ * delayed.c
+ *		Messages that enter the log when they fall due.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/fmgroids.h"
+#include "utils/timestamp.h"
+
+#include "common/rows.h"
+#include "log/buffer.h"
+#include "log/delayed.h"
+#include "worker/wake.h"
+
+#define MAX_BYTES_PER_RELEASE (1024 * 1024)
+
+/* The columns of outbox.delayed. */
+enum
+{
+	DELAYED_ID,
+	DELAYED_DUE_AT,
+	DELAYED_LINE,
+	DELAYED_COLUMNS,
+};
+
+static CatalogName delayed_table = CATALOG_NAME("outbox", "delayed");
+static CatalogName due_index = CATALOG_NAME("outbox", "delayed_due");
+
+/* The last transaction in which this backend added a message. */
+static FullTransactionId added_in;
+
+void
+delayed_add(const Message *message, TimestampTz due)
+{
+	bool nulls[DELAYED_COLUMNS] = {false};
+	Datum values[DELAYED_COLUMNS];
+	StringInfoData line;
+	Relation rel;
+
+	if (TIMESTAMP_NOT_FINITE(due))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("deliver_at must not be infinity"),
+				errhint("Give a time; outbox.cancel() withdraws the message until then."));
+	PreventCommandIfReadOnly("outbox.publish()");
+
+	initStringInfo(&line);
+	message_write(&line, message);
+	values[DELAYED_ID] = id_to_datum(message->id);
+	values[DELAYED_DUE_AT] = TimestampTzGetDatum(due);
+	values[DELAYED_LINE] = slice_to_text(slice_of_buffer(&line));
+
+	rel = rows_open(&delayed_table, RowExclusiveLock);
+	rows_insert(rel, values, nulls);
+	rows_close(rel);
+
+	added_in = GetTopFullTransactionId();
+	wake_after_transaction(WAKE_RELAY, due);
+}
+
+static Slice
+line_of(RowScan *scan)
+{
+	return slice_of_text(DatumGetTextPP(rows_value(scan, DELAYED_LINE)));
+}
+
+void
+delayed_read_own(void (*consume)(Slice lines, void *arg), void *arg)
+{
+	Relation rel;
+	RowScan *scan;
+
+	if (!FullTransactionIdIsValid(added_in) ||
+		!FullTransactionIdEquals(added_in, GetTopFullTransactionIdIfAny()))
+		return;
+
+	CommandCounterIncrement();
+	rel = rows_open(&delayed_table, AccessShareLock);
+	scan = rows_scan(rel, &due_index, NULL, 0, NULL);
+	while (rows_next(scan))
+	{
+		HeapTuple tuple = ExecFetchSlotHeapTuple(scan->slot, false, NULL);
+
+		if (TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(tuple->t_data)))
+			consume(line_of(scan), arg);
+	}
+	rows_end(scan);
+	rows_close(rel);
+}
+
+/* A row that is locked is being cancelled; if that rolls back, we are rewound to it. */
+TimestampTz
+delayed_release(TimestampTz now, TimestampTz rewind)
+{
+	static TimestampTz mark = DT_NOBEGIN; /* only dead rows lie before it */
+	Relation rel;
+	RowScan *scan;
+	ScanKeyData key;
+	int64 bytes = 0;
+
+	mark = Min(mark, rewind);
+	if (mark > now)
+		return mark;
+
+	rel = rows_open(&delayed_table, RowExclusiveLock);
+	ScanKeyInit(&key, 1, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE, TimestampTzGetDatum(mark));
+	scan = rows_scan(rel, &due_index, NULL, 1, &key);
+	for (;;)
+	{
+		Message message;
+		Slice line;
+
+		mark = rows_next(scan) ? DatumGetTimestampTz(rows_value(scan, DELAYED_DUE_AT)) : DT_NOEND;
+		if (mark > now || bytes >= MAX_BYTES_PER_RELEASE)
+			break;
+		if (!rows_try_lock(scan))
+			continue;
+
+		line = line_of(scan);
+		bytes += line.len;
+		message_parse(&line, &message);
+		buffer_append(&message);
+		rows_delete(rel, &scan->slot->tts_tid);
+	}
+	rows_end(scan);
+	rows_close(rel);
+	return mark;
+}

@@ -1,0 +1,37 @@
+
+CREATE FUNCTION outbox.publish(topic text, payload jsonb, key text DEFAULT NULL,
+                               attributes jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL)
+RETURNS uuid LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_publish_jsonb';
+COMMENT ON FUNCTION outbox.publish(text, jsonb, text, jsonb, timestamptz) IS
+    'Publishes a message if this transaction commits, and returns its id.';
+
+CREATE FUNCTION outbox.publish(topic text, payload json, key text DEFAULT NULL,
+                               attributes jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL)
+RETURNS uuid LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_publish_text';
+COMMENT ON FUNCTION outbox.publish(text, json, text, jsonb, timestamptz) IS
+    'Publishes a message if this transaction commits, and returns its id.';
+
+CREATE FUNCTION outbox.publish(topic text, payload text, key text DEFAULT NULL,
+                               attributes jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL)
+RETURNS uuid LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_publish_text';
+COMMENT ON FUNCTION outbox.publish(text, text, text, jsonb, timestamptz) IS
+    'Publishes a message, given as JSON text, if this transaction commits, and returns its id.';
+
+CREATE FUNCTION outbox.cancel(id uuid) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    due timestamptz;
+BEGIN
+    PERFORM outbox._require(id, 'id');
+    DELETE FROM outbox.delayed d WHERE d.id = cancel.id RETURNING d.due_at INTO due;
+    -- The relay skips the row while we hold it, and must look again if we roll back.
+    PERFORM outbox._wake(0, due);
+    RETURN due IS NOT NULL;
+END
+$$;
+COMMENT ON FUNCTION outbox.cancel IS
+    'Withdraws a message whose deliver_at has not come. False if there is no such message.';
+
+-- Checks a user's attributes, and returns their stored form; NULL if there are none.
+CREATE FUNCTION outbox._attributes(attributes jsonb) RETURNS text
+LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'outbox_attributes';

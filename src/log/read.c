@@ -1,0 +1,159 @@
+/*
+ * read.c
+ *		Handing messages to SQL.
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "funcapi.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/tuplestore.h"
+
+#include "common/arguments.h"
+#include "log/buffer.h"
+#include "log/delayed.h"
+#include "log/gate.h"
+#include "log/read.h"
+#include "log/scan.h"
+#include "log/topics.h"
+
+PG_FUNCTION_INFO_V1(outbox_read);
+PG_FUNCTION_INFO_V1(outbox_pending);
+PG_FUNCTION_INFO_V1(outbox_scan);
+
+void
+read_emit(FunctionCallInfo fcinfo, const Message *message)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "outbox_saga message", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	Datum values[MESSAGE_COLUMNS];
+	bool nulls[MESSAGE_COLUMNS];
+
+	message_columns(message, true, values, nulls);
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+}
+
+int
+read_max_argument(FunctionCallInfo fcinfo, int n)
+{
+	int max = DatumGetInt32(arguments_require(fcinfo, n, "max"));
+
+	if (max < 1)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("max must be at least 1, not %d", max),
+				errhint("Give the number of messages that you can take at once."));
+	return max;
+}
+
+Datum
+outbox_read(PG_FUNCTION_ARGS)
+{
+	int64 after = DatumGetInt64(arguments_require(fcinfo, 0, "after"));
+	int max = read_max_argument(fcinfo, 1);
+	Topics *topics =
+		topics_compile(slice_of_text(DatumGetTextPP(arguments_require(fcinfo, 2, "topics"))));
+	LogScan *scan;
+	Message message;
+
+	if (after < 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("position " INT64_FORMAT " is negative", after),
+				errhint("Pass the last \"seq\" that you have read, or 0 for the oldest message."));
+
+	InitMaterializedSRF(fcinfo, 0);
+	scan = scan_begin(after, GetActiveSnapshot());
+	if (after != 0 && after < scan->ring.floor)
+		ereport(ERROR, errcode(ERRCODE_SNAPSHOT_TOO_OLD),
+				errmsg("messages after position " INT64_FORMAT " are no longer retained", after),
+				errdetail("The log starts after position " INT64_FORMAT ".", scan->ring.floor),
+				errhint("Pass 0 to go on from the oldest message. A subscription keeps messages "
+						"until they are settled."));
+
+	scan->limit = gate_limit();
+	while (max > 0 && scan_next(scan, &message))
+	{
+		if (message.origin != MESSAGE_ADDRESSED && topics_match(topics, message.topic))
+		{
+			read_emit(fcinfo, &message);
+			max--;
+		}
+	}
+	scan_end(scan);
+	return (Datum) 0;
+}
+
+static void
+emit_lines(Slice lines, void *fcinfo)
+{
+	while (lines.len > 0)
+	{
+		Message message;
+
+		message_parse(&lines, &message);
+		read_emit(fcinfo, &message);
+	}
+}
+
+Datum
+outbox_pending(PG_FUNCTION_ARGS)
+{
+	InitMaterializedSRF(fcinfo, 0);
+	buffer_read(emit_lines, fcinfo);
+	delayed_read_own(emit_lines, fcinfo);
+	return (Datum) 0;
+}
+
+static void
+abandon_scan(Datum scan)
+{
+	scan_end((LogScan *) DatumGetPointer(scan));
+}
+
+/* Returns a row per call, so that a LIMIT ends the scan. */
+Datum
+outbox_scan(PG_FUNCTION_ARGS)
+{
+	FuncCallContext *call;
+	ExprContext *executor;
+	LogScan *scan;
+	Message message;
+
+	if (SRF_IS_FIRSTCALL())
+	{
+		MemoryContext caller;
+
+		call = SRF_FIRSTCALL_INIT();
+		caller = MemoryContextSwitchTo(call->multi_call_memory_ctx);
+		get_call_result_type(fcinfo, NULL, &call->tuple_desc);
+		BlessTupleDesc(call->tuple_desc);
+		call->user_fctx = scan = scan_begin(PG_GETARG_INT64(0), GetActiveSnapshot());
+		scan->skip_holes = true;
+		scan->limit = gate_limit();
+		MemoryContextSwitchTo(caller);
+		RegisterExprContextCallback(((ReturnSetInfo *) fcinfo->resultinfo)->econtext, abandon_scan,
+									PointerGetDatum(scan));
+	}
+
+	call = SRF_PERCALL_SETUP();
+	scan = call->user_fctx;
+	while (scan_next(scan, &message))
+	{
+		Datum values[MESSAGE_COLUMNS];
+		bool nulls[MESSAGE_COLUMNS];
+
+		if (message.origin == MESSAGE_ADDRESSED)
+			continue;
+		message_columns(&message, false, values, nulls);
+		SRF_RETURN_NEXT(call, HeapTupleGetDatum(heap_form_tuple(call->tuple_desc, values, nulls)));
+	}
+
+	executor = ((ReturnSetInfo *) fcinfo->resultinfo)->econtext;
+	UnregisterExprContextCallback(executor, abandon_scan, PointerGetDatum(scan));
+	scan_end(scan);
+	SRF_RETURN_DONE(call);
+}

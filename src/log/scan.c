@@ -1,0 +1,228 @@
+/*
+ * scan.c
+ *		Reading the log in order.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "log/gate.h"
+#include "log/scan.h"
+
+PG_FUNCTION_INFO_V1(outbox_head);
+PG_FUNCTION_INFO_V1(outbox_position_before);
+
+LogScan *
+scan_begin(int64 after, Snapshot snapshot)
+{
+	LogScan *scan = palloc0(sizeof(LogScan));
+
+	scan->snapshot = RegisterSnapshot(snapshot ? snapshot : GetLatestSnapshot());
+	scan->context = CurrentMemoryContext;
+	scan->row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "outbox_saga log row", ALLOCSET_SMALL_SIZES);
+	ring_load(&scan->ring, scan->snapshot);
+	scan->position = Max(after, scan->ring.floor);
+	scan->limit = PG_INT64_MAX;
+	return scan;
+}
+
+/* The lock can go: a segment is never emptied while a snapshot may read it. */
+static void
+close_segment(RowScan *rows)
+{
+	Relation rel = rows->rel;
+
+	rows_end(rows);
+	table_close(rel, AccessShareLock);
+}
+
+void
+scan_end(LogScan *scan)
+{
+	for (int i = 0; i < RING_SIZE; i++)
+		if (scan->segments[i])
+			close_segment(scan->segments[i]);
+	UnregisterSnapshot(scan->snapshot);
+	MemoryContextDelete(scan->row_context);
+	pfree(scan);
+}
+
+static int64
+last_of(RowScan *rows)
+{
+	return DatumGetInt64(rows_value(rows, RING_LAST_SEQ));
+}
+
+static int64
+first_of(RowScan *rows)
+{
+	return last_of(rows) - DatumGetInt64(rows_value(rows, RING_COUNT)) + 1;
+}
+
+static RowScan *
+open_segment(const Segment *segment, Snapshot snapshot, int64 after)
+{
+	ScanKeyData key;
+
+	rows_key_int64(&key, 1, BTGreaterStrategyNumber, after);
+	return rows_scan(rows_open(segment->table, AccessShareLock), segment->index, snapshot, 1, &key);
+}
+
+/* A segment's first row that reaches past the scan's position, or NULL. */
+static RowScan *
+peek(LogScan *scan, int n)
+{
+	RowScan *rows = scan->segments[n];
+	MemoryContext caller;
+
+	if (scan->exhausted[n] || scan->ring.segments[n].last_seq <= scan->position)
+		return NULL;
+	if (rows && last_of(rows) > scan->position)
+		return rows;
+
+	caller = MemoryContextSwitchTo(scan->context);
+	if (rows == NULL)
+		rows = scan->segments[n] =
+			open_segment(&scan->ring.segments[n], scan->snapshot, scan->position);
+	scan->exhausted[n] = !rows_next(rows);
+	MemoryContextSwitchTo(caller);
+	return scan->exhausted[n] ? NULL : rows;
+}
+
+/* Make scan->row the next row of the log, and move the position up to its start. */
+static bool
+find_row(LogScan *scan)
+{
+	RowScan *best = NULL;
+
+	for (int n = 0; n < scan->ring.nsegments; n++)
+	{
+		RowScan *rows = peek(scan, n);
+
+		if (rows && (best == NULL || first_of(rows) < first_of(best)))
+			best = rows;
+		if (best && first_of(best) <= scan->position + 1)
+			break;
+	}
+	if (best == NULL)
+		return false;
+
+	scan->at_hole = first_of(best) > scan->position + 1 && !scan->skip_holes;
+	if (scan->at_hole)
+		return false;
+
+	gate_flush_tuple(ExecFetchSlotHeapTuple(best->slot, false, NULL)->t_data);
+	scan->position = Max(scan->position, first_of(best) - 1);
+	scan->row = best;
+	return true;
+}
+
+bool
+scan_next_row(LogScan *scan, LogRow *row)
+{
+	if (!find_row(scan))
+		return false;
+	row->first = first_of(scan->row);
+	row->last = scan->position = last_of(scan->row);
+	row->committed_at = DatumGetTimestampTz(rows_value(scan->row, RING_COMMITTED_AT));
+	scan->lines.len = 0;
+	return true;
+}
+
+static bool
+load_lines(LogScan *scan)
+{
+	MemoryContext caller;
+
+	MemoryContextReset(scan->row_context);
+	for (;;)
+	{
+		if (!find_row(scan) || scan->position >= scan->limit)
+			return false;
+		if (!rows_is_null(scan->row, RING_LINES))
+			break;
+		scan->position = Min(last_of(scan->row), scan->limit);
+	}
+
+	caller = MemoryContextSwitchTo(scan->row_context);
+	scan->lines = slice_of_text(DatumGetTextPP(rows_value(scan->row, RING_LINES)));
+	MemoryContextSwitchTo(caller);
+	for (int64 seq = first_of(scan->row); seq <= scan->position; seq++)
+		message_skip(&scan->lines);
+	return true;
+}
+
+bool
+scan_next(LogScan *scan, Message *message)
+{
+	MemoryContext caller;
+
+	if (scan->position >= scan->limit || (scan->lines.len == 0 && !load_lines(scan)))
+		return false;
+
+	caller = MemoryContextSwitchTo(scan->row_context);
+	message_parse(&scan->lines, message);
+	MemoryContextSwitchTo(caller);
+	message->seq = ++scan->position;
+	return true;
+}
+
+int64
+scan_head(void)
+{
+	LogScan *scan = scan_begin(0, NULL);
+	int64 head = scan->position;
+
+	for (int n = scan->ring.nsegments - 1; n >= 0 && scan->ring.segments[n].last_seq > head; n--)
+	{
+		RowScan *rows = open_segment(&scan->ring.segments[n], scan->snapshot, head);
+
+		if (rows_previous(rows))
+			head = last_of(rows);
+		close_segment(rows);
+	}
+	scan_end(scan);
+	return head;
+}
+
+Datum
+outbox_head(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT64(scan_head());
+}
+
+/* Rows are in order of commit, so this is a binary search. */
+Datum
+outbox_position_before(PG_FUNCTION_ARGS)
+{
+	TimestampTz time = PG_GETARG_TIMESTAMPTZ(0);
+	int64 low = 0;
+	int64 high = scan_head();
+
+	while (low < high)
+	{
+		int64 middle = low + (high - low) / 2;
+		LogScan *scan = scan_begin(middle, NULL);
+		LogRow row;
+		bool found;
+
+		/* A void row is dated by the relay's finding, which says nothing of its place. */
+		scan->skip_holes = true;
+		do
+			found = scan_next_row(scan, &row);
+		while (found && rows_is_null(scan->row, RING_LINES));
+
+		if (found && row.committed_at < time)
+			low = row.last;
+		else
+			high = middle;
+		low = Max(low, scan->ring.floor);
+		scan_end(scan);
+	}
+	PG_RETURN_INT64(low);
+}

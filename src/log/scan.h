@@ -1,0 +1,57 @@
+/*
+ * scan.h
+ *		Reading the log in order.
+ */
+#ifndef OUTBOX_SAGA_SCAN_H
+#define OUTBOX_SAGA_SCAN_H
+
+#include "log/message.h"
+#include "log/ring.h"
+
+typedef struct LogRow
+{
+	int64 first;
+	int64 last;
+	TimestampTz committed_at;
+} LogRow;
+
+typedef struct LogScan
+{
+	/* Everything up to here has been returned, is void, or is not retained. */
+	int64 position;
+
+	/* The caller may set these after scan_begin(). */
+	int64 limit;	 /* go no further than this */
+	bool skip_holes; /* go past holes; then "position" is no use as a cursor */
+
+	bool at_hole; /* the scan has stopped at a hole, not at the end */
+	Ring ring;
+
+	/* private */
+	Snapshot snapshot;
+	MemoryContext context;
+	MemoryContext row_context;
+	RowScan *segments[RING_SIZE];
+	bool exhausted[RING_SIZE];
+	RowScan *row;
+	Slice lines;
+} LogScan;
+
+/*
+ * Start after a position, or at the oldest retained one if that is higher.  A
+ * NULL snapshot stands for what is committed now.  Whatever a scan returns is
+ * flushed; with synchronous standbys, the caller must also set the limit.
+ */
+extern LogScan *scan_begin(int64 after, Snapshot snapshot);
+extern void scan_end(LogScan *scan);
+
+/* The message is valid until the next call.  Addressed messages are included. */
+extern bool scan_next(LogScan *scan, Message *message);
+
+/* Step over a whole row, without reading its messages or minding the limit. */
+extern bool scan_next_row(LogScan *scan, LogRow *row);
+
+/* The highest position that is committed now, or the floor if there is none. */
+extern int64 scan_head(void);
+
+#endif

@@ -1,0 +1,95 @@
+/*
+ * board.h
+ *		The shared memory in which backends, the launcher and the workers meet.
+ *
+ * Only this module looks inside.  A post says that there is, or will be, work in a
+ * database for its relay or for the executors of one role.  A seat is a worker
+ * process that serves a post.
+ *
+ * The board is only a hint of where to look: the tables hold the work, and a
+ * relay that starts posts again whatever it finds there.
+ *
+ * Board.lock guards everything but the atomics and the condition variables.
+ */
+#ifndef OUTBOX_SAGA_BOARD_H
+#define OUTBOX_SAGA_BOARD_H
+
+#include "datatype/timestamp.h"
+#include "port/atomics.h"
+#include "storage/condition_variable.h"
+#include "storage/latch.h"
+#include "storage/lwlock.h"
+
+#define BOARD_POSTS 4096
+#define BOARD_CHANNELS 32
+
+typedef struct Post
+{
+	Oid database; /* InvalidOid if the entry is free */
+	Oid role;	  /* InvalidOid for the relay */
+
+	TimestampTz due;		/* when a worker should next look; past, while one is at it */
+	TimestampTz not_before; /* the pause after a worker has failed */
+	int failures;			/* workers that have failed, in a row */
+	bool unreachable;		/* the last worker could not connect */
+	bool doubted;			/* the launcher is to check that the database still exists */
+	int holder;				/* the PID of a backend that needs the database to itself */
+
+	/* For a relay only. */
+	pg_atomic_uint32 signalled; /* woken since it last looked, so others need not */
+	Oid extension;				/* the installation that "durable" belongs to */
+	int64 durable;
+} Post;
+
+typedef struct Seat
+{
+	Post *post;	   /* NULL if the seat is free */
+	uint64 ticket; /* tells this occupant from earlier ones */
+	int pid;	   /* 0 until the process has come */
+	Latch *latch;
+	bool stand_in; /* see worker_is_stand_in() */
+
+	TimestampTz seated_at;
+	TimestampTz busy_since; /* DT_NOEND while it has nothing to do */
+	bool listening;			/* asleep, and wants its latch set */
+
+	/* News since the worker last took it. */
+	bool woken;
+	bool reconfigure;
+	bool leave;
+	TimestampTz rewind;
+} Seat;
+
+typedef struct Board
+{
+	LWLock *lock;
+	Latch *launcher;
+	uint64 tickets;
+	ConditionVariable progress[BOARD_CHANNELS]; /* by database, for SQL functions that wait */
+
+	int nposts; /* no entry from here on is in use */
+	Post posts[BOARD_POSTS];
+
+	int nseats;
+	Seat seats[FLEXIBLE_ARRAY_MEMBER];
+} Board;
+
+/* NULL unless the library was preloaded. */
+extern Board *board;
+
+#define board_each_post(post) \
+	for (Post *post = board->posts; post < board->posts + board->nposts; post++)
+#define board_each_seat(seat) \
+	for (Seat *seat = board->seats; seat < board->seats + board->nseats; seat++)
+
+extern void board_init(void);
+
+/* These need the lock, and never raise an error. */
+extern Post *board_find(Oid database, Oid role);
+extern Post *board_wake(Oid database, Oid role, TimestampTz due, bool reconfigure);
+extern bool board_is_served(const Post *post);
+extern void board_forget(Post *post);
+extern void board_vacate(Seat *seat, bool failed);
+extern void board_call_launcher(void);
+
+#endif

@@ -1,0 +1,159 @@
+/*
+ * utility.c
+ *		Utility statements that concern the workers.
+ *
+ * Dropping, renaming, moving or cloning a database needs it empty of sessions,
+ * so our workers step aside until that transaction ends.  And the end of a
+ * prepared transaction runs no callback in which to wake them.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_database.h"
+#include "commands/dbcommands.h"
+#include "commands/defrem.h"
+#include "miscadmin.h"
+#include "tcop/utility.h"
+#include "utils/acl.h"
+#include "utils/syscache.h"
+#include "utils/timestamp.h"
+
+#include "common/catalog.h"
+#include "compat.h"
+#include "worker/board.h"
+#include "worker/utility.h"
+#include "worker/wake.h"
+
+static ProcessUtility_hook_type next_hook;
+static bool holding;
+
+static DefElem *
+find_option(List *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, options)
+		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+static Oid
+database_if_owned(const char *name)
+{
+	Oid database = get_database_oid(name, true);
+
+	return OidIsValid(database) && compat_owns_database(database, GetUserId()) ? database
+																			   : InvalidOid;
+}
+
+static bool
+may_create_databases(void)
+{
+	HeapTuple tuple = SearchSysCache1(AUTHOID, ObjectIdGetDatum(GetUserId()));
+	bool may;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	may = superuser() || ((Form_pg_authid) GETSTRUCT(tuple))->rolcreatedb;
+	ReleaseSysCache(tuple);
+	return may;
+}
+
+/*
+ * The database that the statement needs to itself, provided that the caller may
+ * run it.  Templates have no workers, so only an owner's clone matters.
+ */
+static Oid
+database_to_clear(Node *statement)
+{
+	if (IsA(statement, DropdbStmt))
+		return database_if_owned(((DropdbStmt *) statement)->dbname);
+	if (IsA(statement, RenameStmt) && ((RenameStmt *) statement)->renameType == OBJECT_DATABASE &&
+		may_create_databases())
+		return database_if_owned(((RenameStmt *) statement)->subname);
+	if (IsA(statement, AlterDatabaseStmt) &&
+		find_option(((AlterDatabaseStmt *) statement)->options, "tablespace"))
+		return database_if_owned(((AlterDatabaseStmt *) statement)->dbname);
+	if (IsA(statement, CreatedbStmt) && may_create_databases())
+	{
+		DefElem *template = find_option(((CreatedbStmt *) statement)->options, "template");
+
+		if (template && template->arg)
+			return database_if_owned(defGetString(template));
+	}
+	return InvalidOid;
+}
+
+/* The statement itself waits for sessions that are on their way out. */
+static void
+clear_database(Oid database)
+{
+	holding = true;
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	board_each_post (post)
+		if (post->database == database)
+			post->holder = MyProcPid;
+	board_each_seat (seat)
+		if (seat->post && seat->post->database == database && seat->pid != 0)
+			kill(seat->pid, SIGTERM);
+	LWLockRelease(board->lock);
+}
+
+static void
+release_databases(XactEvent event, void *arg)
+{
+	if (!holding ||
+		(event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE))
+		return;
+
+	holding = false;
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	board_each_post (post)
+	{
+		if (post->holder == MyProcPid)
+		{
+			post->holder = 0;
+			post->doubted = true;
+		}
+	}
+	board_call_launcher();
+	LWLockRelease(board->lock);
+}
+
+static bool
+ends_prepared_transaction(Node *statement)
+{
+	return IsA(statement, TransactionStmt) &&
+		   (((TransactionStmt *) statement)->kind == TRANS_STMT_COMMIT_PREPARED ||
+			((TransactionStmt *) statement)->kind == TRANS_STMT_ROLLBACK_PREPARED);
+}
+
+static void
+process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
+				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
+				DestReceiver *dest, QueryCompletion *completion)
+{
+	Oid database = database_to_clear(planned->utilityStmt);
+	bool wake = ends_prepared_transaction(planned->utilityStmt) && OidIsValid(catalog_extension());
+
+	if (OidIsValid(database) && database != MyDatabaseId)
+		clear_database(database);
+
+	(next_hook ? next_hook : standard_ProcessUtility)(planned, query, read_only_tree, context,
+													  params, environment, dest, completion);
+	if (wake)
+		wake_for_anything();
+}
+
+void
+utility_init(void)
+{
+	next_hook = ProcessUtility_hook;
+	ProcessUtility_hook = process_utility;
+	RegisterXactCallback(release_databases, NULL);
+}

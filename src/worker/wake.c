@@ -1,0 +1,245 @@
+/*
+ * wake.c
+ *		Telling workers about new work, and waiting for their progress.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "common/backoff.h"
+#include "common/catalog.h"
+#include "worker/board.h"
+#include "worker/wake.h"
+
+#define RECHECK_INTERVAL MILLISECONDS(100)
+
+typedef struct Call
+{
+	Oid role;
+	TimestampTz due;
+} Call;
+
+/* What to do when the transaction ends. */
+static struct
+{
+	bool log;
+	bool reconfigure;
+	bool announce;
+	List *calls; /* in TopTransactionContext */
+} pending;
+
+PG_FUNCTION_INFO_V1(outbox_reconfigure);
+PG_FUNCTION_INFO_V1(outbox_wake);
+
+static Post *
+wake_locked(Oid role, TimestampTz due, bool reconfigure)
+{
+	Post *post;
+
+	if (board == NULL)
+		return NULL;
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	post = board_wake(MyDatabaseId, role, due, reconfigure);
+	if (post && role == WAKE_RELAY && due <= GetCurrentTimestamp())
+		pg_atomic_write_u32(&post->signalled, 1);
+	LWLockRelease(board->lock);
+	return post;
+}
+
+void
+wake_now(Oid role, TimestampTz due)
+{
+	wake_locked(role, due, false);
+}
+
+/*
+ * Of all the commits between two passes of the relay, only the first takes the
+ * lock.  The relay clears the flag before it takes its snapshot, so if we still
+ * see it set after our commit, that snapshot will include us.
+ */
+static void
+wake_relay(void)
+{
+	static Post *post = NULL;
+
+	pg_memory_barrier();
+	if (post && pg_atomic_read_u32(&post->signalled))
+	{
+		pg_read_barrier();
+		if (post->database == MyDatabaseId)
+			return;
+	}
+	post = wake_locked(WAKE_RELAY, GetCurrentTimestamp(), false);
+}
+
+static void
+at_transaction_end(XactEvent event, void *arg)
+{
+	ListCell *cell;
+
+	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT)
+	{
+		if (pending.reconfigure && event == XACT_EVENT_COMMIT)
+			wake_locked(WAKE_RELAY, GetCurrentTimestamp(), true);
+		else if (pending.log)
+			wake_relay();
+		foreach (cell, pending.calls)
+			wake_now(((Call *) lfirst(cell))->role, ((Call *) lfirst(cell))->due);
+		if (pending.announce)
+			wake_announce();
+	}
+	else if (event != XACT_EVENT_PREPARE)
+		return;
+	memset(&pending, 0, sizeof(pending));
+}
+
+void
+wake_init(void)
+{
+	RegisterXactCallback(at_transaction_end, NULL);
+}
+
+void
+wake_after_transaction(Oid role, TimestampTz due)
+{
+	MemoryContext caller;
+	ListCell *cell;
+	Call *call;
+
+	foreach (cell, pending.calls)
+	{
+		call = lfirst(cell);
+		if (call->role == role)
+		{
+			call->due = Min(call->due, due);
+			return;
+		}
+	}
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	call = palloc(sizeof(Call));
+	*call = (Call) {role, due};
+	pending.calls = lappend(pending.calls, call);
+	MemoryContextSwitchTo(caller);
+}
+
+void
+wake_for_log(void)
+{
+	pending.log = true;
+}
+
+void
+wake_to_reconfigure(void)
+{
+	pending.reconfigure = true;
+}
+
+void
+wake_for_anything(void)
+{
+	wake_locked(WAKE_RELAY, DT_NOBEGIN, true);
+	wake_announce();
+}
+
+/* A statement trigger for the tables that the relay keeps in memory. */
+Datum
+outbox_reconfigure(PG_FUNCTION_ARGS)
+{
+	wake_to_reconfigure();
+	return PointerGetDatum(NULL);
+}
+
+Datum
+outbox_wake(PG_FUNCTION_ARGS)
+{
+	wake_after_transaction(PG_GETARG_OID(0), PG_GETARG_TIMESTAMPTZ(1));
+	PG_RETURN_VOID();
+}
+
+static ConditionVariable *
+progress_channel(void)
+{
+	return &board->progress[MyDatabaseId % BOARD_CHANNELS];
+}
+
+void
+wake_announce(void)
+{
+	if (board)
+		ConditionVariableBroadcast(progress_channel());
+}
+
+void
+wake_announce_after_transaction(void)
+{
+	pending.announce = true;
+}
+
+bool
+wake_await(bool (*check)(void *), void *arg, int64 timeout)
+{
+	TimestampTz deadline = GetCurrentTimestamp() + timeout;
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "outbox_saga wait", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	bool holds;
+
+	/* The first sleep only joins the queue, so no announcement slips by. */
+	while (!(holds = check(arg)))
+	{
+		TimestampTz now = GetCurrentTimestamp();
+		long sleep = TimestampDifferenceMilliseconds(now, Min(deadline, now + RECHECK_INTERVAL));
+
+		if (now >= deadline)
+			break;
+		MemoryContextReset(scratch);
+		if (board)
+			ConditionVariableTimedSleep(progress_channel(), sleep, PG_WAIT_EXTENSION);
+		else
+		{
+			(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, sleep,
+							 PG_WAIT_EXTENSION);
+			ResetLatch(MyLatch);
+		}
+		CHECK_FOR_INTERRUPTS();
+	}
+	ConditionVariableCancelSleep();
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	return holds;
+}
+
+int64
+wake_get_durable(void)
+{
+	Oid extension = catalog_extension();
+	int64 position = 0;
+	Post *post;
+
+	if (board == NULL)
+		return 0;
+	LWLockAcquire(board->lock, LW_SHARED);
+	post = board_find(MyDatabaseId, WAKE_RELAY);
+	if (post && post->extension == extension)
+		position = post->durable;
+	LWLockRelease(board->lock);
+	return position;
+}
+
+void
+wake_set_durable(int64 position)
+{
+	Oid extension = catalog_extension();
+	Post *post;
+
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	post = board_find(MyDatabaseId, WAKE_RELAY);
+	post->extension = extension;
+	post->durable = position;
+	LWLockRelease(board->lock);
+}

@@ -1,0 +1,48 @@
+/*
+ * wake.h
+ *		Telling workers about new work, and waiting for their progress.
+ *
+ * Everything here is about the current database, and is harmless when the
+ * library is not preloaded.
+ */
+#ifndef OUTBOX_SAGA_WAKE_H
+#define OUTBOX_SAGA_WAKE_H
+
+#include "datatype/timestamp.h"
+
+/* In place of a role: the database's relay. */
+#define WAKE_RELAY InvalidOid
+
+extern void wake_init(void);
+
+/*
+ * This transaction leaves work for the executors of a role, filed under the
+ * time "due", which may be past or future.  They hear of it when the
+ * transaction ends, either way: a rollback frees rows that they have skipped.
+ */
+extern void wake_after_transaction(Oid role, TimestampTz due);
+extern void wake_now(Oid role, TimestampTz due);
+
+/* This transaction has drawn positions in the log. */
+extern void wake_for_log(void);
+
+/* This transaction has changed what the relay keeps in memory. */
+extern void wake_to_reconfigure(void);
+
+/* A prepared transaction has ended, and nobody knows any more what it did. */
+extern void wake_for_anything(void);
+
+/*
+ * Sleep until check(arg) holds, or return false after "timeout" microseconds.
+ * It is tried whenever somebody announces progress, and now and then besides,
+ * in a memory context that is reset each time.
+ */
+extern bool wake_await(bool (*check)(void *), void *arg, int64 timeout);
+extern void wake_announce(void);
+extern void wake_announce_after_transaction(void);
+
+/* The position up to which the relay has found the log durable, or 0. */
+extern int64 wake_get_durable(void);
+extern void wake_set_durable(int64 position);
+
+#endif

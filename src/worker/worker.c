@@ -1,0 +1,271 @@
+/*
+ * worker.c
+ *		What the relay and the executors have in common: coming, resting, leaving.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/pg_database.h"
+#include "catalog/pg_extension.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "storage/lmgr.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+#include "utils/timestamp.h"
+
+#include "common/backoff.h"
+#include "common/catalog.h"
+#include "worker/board.h"
+#include "worker/worker.h"
+
+/* A worker that lived this long did not fail for the same reason as the one before it. */
+#define HEALTHY_AFTER SECONDS(1)
+
+static Seat *seat;
+static Oid extension;
+static bool connected;
+static bool leaving;
+static bool nothing_to_serve;
+static bool stats_unsent;
+
+/* Like die(), but leaves a trace: being terminated is no failure to connect. */
+static void
+terminate(SIGNAL_ARGS)
+{
+	ShutdownRequestPending = true;
+	die(postgres_signal_arg);
+}
+
+static void
+give_up_seat(int code, Datum arg)
+{
+	Post *post = seat->post;
+
+	LWLockReleaseAll();
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	post->unreachable = !connected && !leaving && !ShutdownRequestPending;
+	post->doubted |= !connected;
+	if (leaving || GetCurrentTimestamp() - seat->seated_at > HEALTHY_AFTER)
+		post->failures = 0;
+	board_vacate(seat, !leaving);
+	if (nothing_to_serve && post->due == DT_NOEND && !board_is_served(post))
+		board_forget(post);
+	LWLockRelease(board->lock);
+}
+
+static void
+take_seat(int number)
+{
+	uint64 ticket;
+
+	memcpy(&ticket, MyBgworkerEntry->bgw_extra, sizeof(ticket));
+
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	if (board->seats[number].post && board->seats[number].ticket == ticket)
+	{
+		seat = &board->seats[number];
+		seat->pid = MyProcPid;
+		seat->latch = MyLatch;
+	}
+	LWLockRelease(board->lock);
+
+	/* A launcher that restarts gives away the seats that it finds empty. */
+	if (seat == NULL)
+		proc_exit(0);
+	before_shmem_exit(give_up_seat, (Datum) 0);
+}
+
+static bool
+database_is_template(void)
+{
+	HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
+	bool is_template;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for database %u", MyDatabaseId);
+	is_template = ((Form_pg_database) GETSTRUCT(tuple))->datistemplate;
+	ReleaseSysCache(tuple);
+	return is_template;
+}
+
+static void
+set_option(const char *name, const char *value)
+{
+	SetConfigOption(name, value, PGC_SUSET, PGC_S_OVERRIDE);
+}
+
+/*
+ * Work that is lost with an asynchronous commit is simply done again, and
+ * whoever reports on it passes the durability gate first.
+ */
+static void
+fix_settings(bool runs_user_code)
+{
+	set_option("synchronous_commit", "off");
+	set_option("default_transaction_read_only", "off");
+	if (runs_user_code)
+		return;
+
+	/* The database's owner can set these, and we are a superuser. */
+	set_option("role", "none");
+	set_option("search_path", "pg_catalog, pg_temp");
+	set_option("default_transaction_isolation", "read committed");
+	set_option("lock_timeout", "0");
+	set_option("jit", "off");
+}
+
+void
+worker_start(Datum seat_number)
+{
+	Oid role;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, terminate);
+	take_seat(DatumGetInt32(seat_number));
+	BackgroundWorkerUnblockSignals();
+
+	if (seat->post->holder != 0)
+		worker_leave(GetCurrentTimestamp());
+
+	role = seat->stand_in ? InvalidOid : seat->post->role;
+	BackgroundWorkerInitializeConnectionByOid(seat->post->database, role, 0);
+	connected = true;
+	pgstat_report_appname(MyBgworkerEntry->bgw_type);
+
+	/* Clear the post before looking: a CREATE EXTENSION that we miss will post again. */
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	pg_atomic_exchange_u32(&seat->post->signalled, 0);
+	seat->woken = false;
+	LWLockRelease(board->lock);
+
+	StartTransactionCommand();
+	fix_settings(OidIsValid(role));
+	extension = catalog_extension();
+	if (!OidIsValid(extension) || database_is_template())
+	{
+		nothing_to_serve = true;
+		worker_leave(DT_NOEND);
+	}
+	if (strcmp(catalog_version(), OUTBOX_SAGA_VERSION) != 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("outbox_saga is at version %s in database %u, but its library at %s",
+					   catalog_version(), MyDatabaseId, OUTBOX_SAGA_VERSION),
+				errhint("Run ALTER EXTENSION outbox_saga UPDATE there, or restart the server."));
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(TopMemoryContext);
+}
+
+Oid
+worker_role(void)
+{
+	return seat->post->role;
+}
+
+bool
+worker_is_stand_in(void)
+{
+	return seat != NULL && seat->stand_in;
+}
+
+void
+worker_begin(void)
+{
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	stats_unsent = true;
+
+	/* DROP EXTENSION takes this lock first too, so we cannot deadlock over the tables. */
+	LockDatabaseObject(ExtensionRelationId, extension, 0, AccessShareLock);
+	if (catalog_extension() != extension)
+		worker_leave(GetCurrentTimestamp());
+	PushActiveSnapshot(GetTransactionSnapshot());
+}
+
+void
+worker_commit(void)
+{
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+}
+
+ErrorData *
+worker_abort(MemoryContext context)
+{
+	ErrorData *error;
+
+	HOLD_INTERRUPTS();
+	MemoryContextSwitchTo(context);
+	error = CopyErrorData();
+	FlushErrorState();
+	AbortOutOfAnyTransaction();
+	MemoryContextSwitchTo(context);
+	RESUME_INTERRUPTS();
+	return error;
+}
+
+WorkerNews
+worker_take_news(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	WorkerNews news;
+
+	CHECK_FOR_INTERRUPTS();
+	if (ConfigReloadPending)
+	{
+		ConfigReloadPending = false;
+		ProcessConfigFile(PGC_SIGHUP);
+	}
+
+	/* Autovacuum goes by these counts.  This sends them at most once a second. */
+	if (stats_unsent)
+		stats_unsent = pgstat_report_stat(false) > 0;
+
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	news = (WorkerNews) {seat->woken, seat->reconfigure, seat->leave, seat->rewind};
+	seat->woken = seat->reconfigure = seat->listening = false;
+	seat->rewind = DT_NOEND;
+	seat->busy_since = Min(seat->busy_since, now);
+	seat->post->due = Min(seat->post->due, now);
+	pg_atomic_exchange_u32(&seat->post->signalled, 0);
+	LWLockRelease(board->lock);
+	return news;
+}
+
+bool
+worker_rest(TimestampTz due, bool idle)
+{
+	bool may_sleep;
+
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	may_sleep = !seat->woken;
+	if (may_sleep)
+	{
+		seat->post->due = due;
+		seat->listening = true;
+		if (idle)
+			seat->busy_since = DT_NOEND;
+	}
+	LWLockRelease(board->lock);
+	return may_sleep;
+}
+
+void
+worker_leave(TimestampTz due)
+{
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	seat->listening = false;
+
+	/* Those who have waited for the slot go first. */
+	seat->post->due = Max(seat->woken ? DT_NOBEGIN : due, GetCurrentTimestamp());
+	LWLockRelease(board->lock);
+	leaving = true;
+	proc_exit(0);
+}

@@ -1,0 +1,50 @@
+/*
+ * worker.h
+ *		What the relay and the executors have in common: coming, resting, leaving.
+ */
+#ifndef OUTBOX_SAGA_WORKER_H
+#define OUTBOX_SAGA_WORKER_H
+
+#include "datatype/timestamp.h"
+
+typedef struct WorkerNews
+{
+	bool woken;			/* somebody has posted work */
+	bool reconfigure;	/* see wake_to_reconfigure() */
+	bool leave;			/* another database or role needs the process slot */
+	TimestampTz rewind; /* the earliest time that new work is filed under, or DT_NOEND */
+} WorkerNews;
+
+/* Take the seat and connect.  Does not return where there is nothing to serve. */
+extern void worker_start(Datum seat_number);
+
+/* The role whose code this executor is to run. */
+extern Oid worker_role(void);
+
+/*
+ * An executor could not connect as its role (dropped, NOLOGIN, no CONNECT), and
+ * this one came as the superuser in its place.  It must run no user code: it is
+ * here to record the failure on each job that falls due.
+ */
+extern bool worker_is_stand_in(void);
+
+/* A transaction, with an active snapshot.  Exits if the extension is gone. */
+extern void worker_begin(void);
+extern void worker_commit(void);
+
+/* In PG_CATCH: roll back, and return the error, allocated in "context". */
+extern ErrorData *worker_abort(MemoryContext context);
+
+/* Call before looking for work.  Also serves interrupts and reloads the settings. */
+extern WorkerNews worker_take_news(void);
+
+/*
+ * Say that nothing is due before "due" and ask to be woken.  "idle" means that
+ * nothing is under way either.  False if news has come: then do not sleep.
+ */
+extern bool worker_rest(TimestampTz due, bool idle);
+
+/* Exit; the launcher starts a successor at "due". */
+extern void worker_leave(TimestampTz due);
+
+#endif
