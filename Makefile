@@ -24,8 +24,9 @@ SQL_PARTS = $(foreach dir,$(MODULE_DIRS),$(call module_sql,$(dir))) src/privileg
 DATA_built = $(EXTENSION)--$(EXTVERSION).sql
 
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
+REGRESS_OPTS = --load-extension=$(EXTENSION) --encoding=UTF8 --no-locale
 ISOLATION = $(sort $(basename $(notdir $(wildcard test/isolation/specs/*.spec))))
-ISOLATION_OPTS = --inputdir=test/isolation
+ISOLATION_OPTS = --inputdir=test/isolation --load-extension=$(EXTENSION)
 
 PG_CPPFLAGS = -Isrc -DOUTBOX_SAGA_VERSION=\"$(EXTVERSION)\" $(shell $(CURL_CONFIG) --cflags 2>/dev/null)
 SHLIB_LINK = $(shell $(CURL_CONFIG) --libs 2>/dev/null)
