@@ -3,16 +3,19 @@
 # They must work before PostgreSQL is installed, when PGXS could not be
 # included.  So whatever needs PGXS is done by a second make.
 
-export PG_CONFIG
+export PG_CONFIG CURL_CONFIG
 
-VENV = build/venv
-WITH_CLUSTER = $(VENV)/bin/python scripts/with-cluster
+TOOLS = build/venv/bin
+WITH_CLUSTER = $(TOOLS)/python scripts/with-cluster
 WITH_TEST_CLUSTER = $(WITH_CLUSTER) -c fsync=off
 PGTAP = $(wildcard test/pgtap/*.sql)
 
-# A PostgreSQL that was built elsewhere names a compiler that may not be here.
+# A PostgreSQL that was built elsewhere, such as conda's, names a compiler that
+# may not be here, and warnings and headers that only that compiler has.
 ifeq ($(shell command -v $(firstword $(CC))),)
 CC = cc
+override CFLAGS := -Wall $(filter-out -W%,$(CFLAGS))
+override CPPFLAGS += -idirafter scripts/include
 endif
 
 # Objects that were built for one PostgreSQL do not load into another.
@@ -21,24 +24,78 @@ build/pg_config.out: FORCE
 	@mkdir -p $(@D)
 	@$(PG_CONFIG) | cmp -s - $@ || $(PG_CONFIG) > $@
 
-.PHONY: FORCE psql test test-regress test-pgtap test-isolation test-e2e
+.PHONY: FORCE deps-psql deps-demo deps-test deps-lint
+deps-psql deps-demo deps-test deps-lint: deps-%:
+	@scripts/install-deps $*
 
-$(VENV)/bin/pytest:
-	python3 -m venv $(VENV) && $(VENV)/bin/pip -q install -r scripts/requirements/test.txt
-
-psql: $(VENV)/bin/pytest
+.PHONY: psql demo
+psql: deps-psql
 	@$(WITH_CLUSTER) -e $(EXTENSION) psql
 
+demo: deps-demo
+	@$(WITH_CLUSTER) $(TOOLS)/python examples/demo/demo.py
+
+.PHONY: test test-regress test-pgtap test-isolation test-e2e
 test: test-regress test-pgtap test-isolation test-e2e
 
-test-regress: $(VENV)/bin/pytest
-	$(WITH_TEST_CLUSTER) $(MAKE) -s installcheck ISOLATION=
+test-regress: deps-test
+	$(if $(REGRESS),$(WITH_TEST_CLUSTER) $(MAKE) -s installcheck ISOLATION= \
+		|| { cat regression.diffs; false; })
 
-test-pgtap: $(VENV)/bin/pytest
+test-pgtap: deps-test
 	$(if $(PGTAP),$(WITH_TEST_CLUSTER) -e $(EXTENSION) -e pgtap pg_prove $(PGTAP))
 
-test-isolation: $(VENV)/bin/pytest
-	$(WITH_TEST_CLUSTER) $(MAKE) -s installcheck REGRESS=
+test-isolation: deps-test
+	$(if $(ISOLATION),$(WITH_TEST_CLUSTER) $(MAKE) -s installcheck REGRESS= \
+		|| { cat output_iso/regression.diffs; false; })
 
-test-e2e: $(VENV)/bin/pytest
-	$(VENV)/bin/pytest $(PYTEST_ARGS)
+test-e2e: deps-test
+	$(TOOLS)/pytest $(PYTEST_ARGS)
+
+# FILES narrows "make format" and "make lint" to some files.
+PROGRAMS = $(shell find scripts .ci $(wildcard bench examples) -type f -perm -u+x)
+FILES = $(shell find src scripts test $(wildcard bench examples) -name '*.[ch]' -o -name '*.py') \
+	$(PROGRAMS)
+programs_in = $(shell grep -l '^.!.*$(1)' $(filter $(PROGRAMS),$(FILES)) /dev/null)
+C_FILES = $(filter %.c %.h,$(FILES))
+PYTHON_FILES = $(sort $(filter %.py,$(FILES)) $(call programs_in,/env python3$$))
+TYPED_FILES = $(filter-out test/%,$(PYTHON_FILES))
+SHELL_FILES = $(call programs_in,/bin/.*sh$$)
+
+# $(call on,FILES,COMMAND) does nothing when there are no files.
+on = $(if $(strip $(1)),@echo $(notdir $(2)) && $(2) $(1))
+
+.PHONY: format lint lint-format lint-c lint-sql lint-python lint-shell
+format: deps-lint
+	$(call on,$(C_FILES),$(TOOLS)/clang-format -i)
+	$(call on,$(PYTHON_FILES),$(TOOLS)/ruff check --quiet --select I --fix)
+	$(call on,$(PYTHON_FILES),$(TOOLS)/ruff format --quiet)
+
+lint: deps-lint
+	@$(MAKE) --no-print-directory --keep-going --output-sync \
+		$(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell getconf _NPROCESSORS_ONLN)) \
+		lint-format lint-python lint-shell lint-sql lint-c
+
+lint-format:
+	$(call on,$(C_FILES),$(TOOLS)/clang-format --dry-run --Werror)
+	$(call on,$(PYTHON_FILES),$(TOOLS)/ruff format --quiet --diff)
+
+lint-python:
+	$(call on,$(PYTHON_FILES),$(TOOLS)/ruff check --quiet)
+	$(call on,$(TYPED_FILES),$(TOOLS)/mypy --no-error-summary)
+
+lint-shell:
+	$(call on,$(SHELL_FILES),shellcheck)
+
+lint-sql:
+	@echo plpgsql_check
+	@$(WITH_TEST_CLUSTER) -e $(EXTENSION) -e plpgsql_check psql -Xq -f scripts/lint.sql
+
+# An object in build/lint stands for a source file that passed both checks.
+LINT_CPPFLAGS = -isystem $(includedir_server) $(filter-out -I$(includedir_server),$(CPPFLAGS))
+lint-c: $(patsubst %.c,build/lint/%.o,$(filter src/%.c,$(FILES)))
+build/lint/%.o: %.c $(HEADER_FILES) .clang-tidy build/pg_config.out
+	@echo "clang-tidy, $(CC) -Werror: $<"
+	@mkdir -p $(@D)
+	@$(TOOLS)/clang-tidy --quiet $< -- $(LINT_CPPFLAGS) -fno-caret-diagnostics
+	@$(CC) $(CFLAGS) -Wall -Wextra -Wno-unused-parameter -Werror $(LINT_CPPFLAGS) -c $< -o $@

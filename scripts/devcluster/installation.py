@@ -176,13 +176,25 @@ class Installation:
             raise ClusterError(f"there is no PostgreSQL server in {bindir}; set PG_CONFIG")
         for program in RELOCATED_PROGRAMS:
             shutil.copy(bindir / program, self.bindir)
-        for directory in (bindir, sharedir, self._original("pkglibdir")):
+        pkglibdir = self._original("pkglibdir")
+        if (bindir.parent / "conda-meta").is_dir():
+            self._rewrite_paths(self.bindir / "postgres", sharedir, pkglibdir)
+        for directory in (bindir, sharedir, pkglibdir):
             link_missing(directory, self._relocated(directory))
         # For builds that find their shared libraries in $ORIGIN/../lib.
         libdir = self._original("libdir")
         if libdir.parent == bindir.parent:
             link_missing(libdir, self._relocated(libdir))
         self._borrow_pgtap(self._relocated(sharedir) / "extension")
+
+    def _rewrite_paths(self, program: Path, *paths: Path) -> None:
+        """conda's builds do not look beside themselves.  They are moved as conda moves them:
+        by overwriting each built-in path, which is padded with zeros for the purpose."""
+        image = program.read_bytes()
+        for path in paths:
+            new = bytes(self._relocated(path)) + b"\0"
+            image = image.replace(bytes(path).ljust(len(new), b"\0"), new)
+        program.write_bytes(image)
 
     @staticmethod
     def _borrow_pgtap(extensions: Path) -> None:
