@@ -39,15 +39,15 @@ demo: deps-demo
 test: test-regress test-pgtap test-isolation test-e2e
 
 test-regress: deps-test
-	$(if $(REGRESS),$(WITH_TEST_CLUSTER) $(MAKE) -s installcheck ISOLATION= \
-		|| { cat regression.diffs; false; })
+	$(if $(REGRESS),$(WITH_TEST_CLUSTER) \
+		$(MAKE) -s installcheck ISOLATION= || { cat regression.diffs; false; })
 
 test-pgtap: deps-test
 	$(if $(PGTAP),$(WITH_TEST_CLUSTER) -e $(EXTENSION) -e pgtap pg_prove $(PGTAP))
 
 test-isolation: deps-test
-	$(if $(ISOLATION),$(WITH_TEST_CLUSTER) $(MAKE) -s installcheck REGRESS= \
-		|| { cat output_iso/regression.diffs; false; })
+	$(if $(ISOLATION),$(WITH_TEST_CLUSTER) \
+		$(MAKE) -s installcheck REGRESS= || { cat output_iso/regression.diffs; false; })
 
 test-e2e: deps-test
 	$(TOOLS)/pytest $(PYTEST_ARGS)
@@ -93,7 +93,7 @@ lint-sql:
 
 # An object in build/lint stands for a source file that passed both checks.
 LINT_CPPFLAGS = -isystem $(includedir_server) $(filter-out -I$(includedir_server),$(CPPFLAGS))
-lint-c: $(patsubst %.c,build/lint/%.o,$(filter src/%.c,$(FILES)))
+lint-c: $(patsubst %.c,build/lint/%.o,$(wildcard $(filter src/%.c,$(FILES))))
 build/lint/%.o: %.c $(HEADER_FILES) .clang-tidy build/pg_config.out
 	@echo "clang-tidy, $(CC) -Werror: $<"
 	@mkdir -p $(@D)
