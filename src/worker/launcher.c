@@ -27,6 +27,7 @@
 #include "common/settings.h"
 #include "worker/board.h"
 #include "worker/launcher.h"
+#include "worker/wake.h"
 
 /* How long a worker may keep a slot that another post waits for. */
 #define TURN MILLISECONDS(500)
@@ -245,7 +246,7 @@ launch(Post *post, TimestampTz now)
 	*seat = (Seat) {
 		.post = post,
 		.ticket = ticket,
-		.stand_in = post->unreachable && !is_relay(post),
+		.stand_in = (post->unreachable && !is_relay(post)) || post->role == WAKE_NO_ROLE,
 		.seated_at = now,
 		.busy_since = now,
 		.rewind = DT_NOBEGIN,

@@ -13,6 +13,9 @@
 /* In place of a role: the database's relay. */
 #define WAKE_RELAY InvalidOid
 
+/* In place of a role that does not exist: its jobs go to a stand-in.  No role has this OID. */
+#define WAKE_NO_ROLE ((Oid) 1)
+
 extern void wake_init(void);
 
 /*

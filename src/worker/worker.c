@@ -176,6 +176,14 @@ worker_is_stand_in(void)
 }
 
 void
+worker_note_progress(void)
+{
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	seat->post->failures = 0;
+	LWLockRelease(board->lock);
+}
+
+void
 worker_begin(void)
 {
 	SetCurrentStatementStartTimestamp();

@@ -28,6 +28,9 @@ extern Oid worker_role(void);
  */
 extern bool worker_is_stand_in(void);
 
+/* Should this worker die now, its successor will get further: it need not be held back. */
+extern void worker_note_progress(void);
+
 /* A transaction, with an active snapshot.  Exits if the extension is gone. */
 extern void worker_begin(void);
 extern void worker_commit(void);
