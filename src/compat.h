@@ -26,6 +26,16 @@
 #define compat_relation_locator(rel) ((rel)->rd_node)
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define compat_database_aclcheck(oid, role, mode) object_aclcheck(DatabaseRelationId, oid, role, mode)
+#define compat_function_aclcheck(oid, role, mode) object_aclcheck(ProcedureRelationId, oid, role, mode)
+#define compat_schema_aclcheck(oid, role, mode) object_aclcheck(NamespaceRelationId, oid, role, mode)
+#else
+#define compat_database_aclcheck(oid, role, mode) pg_database_aclcheck(oid, role, mode)
+#define compat_function_aclcheck(oid, role, mode) pg_proc_aclcheck(oid, role, mode)
+#define compat_schema_aclcheck(oid, role, mode) pg_namespace_aclcheck(oid, role, mode)
+#endif
+
 #if PG_VERSION_NUM >= 170000
 #define compat_create_wait_event_set(size) CreateWaitEventSet(NULL, size)
 #define compat_index_insert_cleanup(index, info) index_insert_cleanup(index, info)
