@@ -15,7 +15,7 @@
 
 #if PG_VERSION_NUM >= 160000
 #define compat_owns_database(database, role) object_ownercheck(DatabaseRelationId, database, role)
-#define compat_heap_update(rel, tid, tuple) \
+#define compat_heap_update(rel, tid, tuple)                                                        \
 	simple_heap_update(rel, tid, tuple, &(TU_UpdateIndexes) {TU_None})
 #define compat_index_ignores_hot(index) ((index)->rd_indam->amsummarizing)
 #define compat_relation_locator(rel) ((rel)->rd_locator)
@@ -45,10 +45,10 @@
 #endif
 
 #if PG_VERSION_NUM >= 180000
-#define compat_index_beginscan(rel, index, snapshot, nkeys) \
+#define compat_index_beginscan(rel, index, snapshot, nkeys)                                        \
 	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
 #else
-#define compat_index_beginscan(rel, index, snapshot, nkeys) \
+#define compat_index_beginscan(rel, index, snapshot, nkeys)                                        \
 	index_beginscan(rel, index, snapshot, nkeys, 0)
 #endif
 

@@ -14,6 +14,7 @@
 #include "log/ring.h"
 #include "log/write.h"
 #include "worker/board.h"
+#include "worker/halt.h"
 #include "worker/launcher.h"
 #include "worker/utility.h"
 #include "worker/wake.h"
@@ -27,6 +28,7 @@ _PG_init(void)
 {
 	settings_init();
 	catalog_init();
+	halt_init();
 	wake_init();
 
 	attributes_init();

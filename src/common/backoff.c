@@ -39,7 +39,7 @@ backoff_from_datum(Datum value)
 {
 	HeapTupleHeader backoff = DatumGetHeapTupleHeader(value);
 
-	return (Backoff) {
+	return (Backoff){
 		.first = positive_field(backoff, "first"),
 		.max = positive_field(backoff, "max"),
 		.give_up_after = positive_field(backoff, "give_up_after"),

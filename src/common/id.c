@@ -43,6 +43,16 @@ id_generate(TimestampTz now)
 	return id;
 }
 
+TimestampTz
+id_time(const pg_uuid_t *id)
+{
+	int64 millis = 0;
+
+	for (int i = 0; i < 6; i++)
+		millis = millis << 8 | id->data[i];
+	return millis * 1000 - UNIX_TO_POSTGRES_USECS;
+}
+
 /* Where each byte's two digits stand in the text. */
 static const uint8 digit_offsets[UUID_LEN] = {0,  2,  4,  6,  9,  11, 14, 16,
 											  19, 21, 24, 26, 28, 30, 32, 34};

@@ -13,10 +13,19 @@
 /* A UUID of version 7 (RFC 9562) for this instant. */
 extern pg_uuid_t id_generate(TimestampTz now);
 
+/* When an id of version 7 was drawn, to the millisecond below. */
+extern TimestampTz id_time(const pg_uuid_t *id);
+
 /* Between an id and its ID_TEXT_LEN characters, which have no terminator. */
 extern void id_format(const pg_uuid_t *id, char *out);
 extern pg_uuid_t id_parse(const char *formatted);
 
 extern Datum id_to_datum(pg_uuid_t id);
+
+static inline bool
+id_equals(const pg_uuid_t *a, const pg_uuid_t *b)
+{
+	return memcmp(a->data, b->data, UUID_LEN) == 0;
+}
 
 #endif

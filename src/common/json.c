@@ -102,7 +102,7 @@ write_child(StringInfo out, JEntry entry, char *base, uint32 *offset, int depth)
 	if (JBE_ISSTRING(entry))
 	{
 		json_check_limits((int64) out->len + (*offset - start), depth);
-		json_write_string(out, (Slice) {base + start, (int) (*offset - start)});
+		json_write_string(out, (Slice){base + start, (int) (*offset - start)});
 	}
 	else if (JBE_ISNUMERIC(entry))
 	{
@@ -190,7 +190,7 @@ json_value_text(JsonbValue *value)
 	StringInfoData out;
 
 	if (value->type == jbvString)
-		return (Slice) {value->val.string.val, value->val.string.len};
+		return (Slice){value->val.string.val, value->val.string.len};
 	initStringInfo(&out);
 	json_write_jsonb(&out, &JsonbValueToJsonb(value)->root, 0);
 	return slice_of_buffer(&out);

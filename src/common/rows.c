@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/amapi.h"
 #include "access/heapam.h"
 #include "access/heaptoast.h"
 #include "access/tableam.h"
@@ -89,6 +90,15 @@ rows_end(RowScan *scan)
 	index_close(scan->index, AccessShareLock);
 	UnregisterSnapshot(scan->snapshot);
 	pfree(scan);
+}
+
+void
+rows_end_and_close(RowScan *scan)
+{
+	Relation rel = scan->rel;
+
+	rows_end(scan);
+	rows_close(rel);
 }
 
 bool

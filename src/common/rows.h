@@ -41,6 +41,7 @@ extern RowScan *rows_scan(Relation rel, CatalogName *index, Snapshot snapshot, i
 extern bool rows_next(RowScan *scan);
 extern bool rows_previous(RowScan *scan);
 extern void rows_end(RowScan *scan);
+extern void rows_end_and_close(RowScan *scan);
 
 extern void rows_key_int64(ScanKey key, AttrNumber column, StrategyNumber strategy, int64 value);
 

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "datatype/timestamp.h"
 #include "utils/guc.h"
 
 #include "common/settings.h"
@@ -13,6 +14,8 @@
 bool settings_enabled = true;
 int settings_max_workers = 0;
 int settings_max_executors = 3;
+int settings_max_failing_keys = 10000;
+int settings_log_retention = SECS_PER_DAY;
 char *settings_source;
 char *settings_traceparent;
 char *settings_correlation_id;
@@ -49,6 +52,14 @@ settings_init(void)
 	DefineCustomIntVariable("outbox_saga.max_executors",
 							"Sets how many executors may serve one role in one database.", NULL,
 							&settings_max_executors, 3, 1, 1024, PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"outbox_saga.max_failing_keys",
+		"Sets how many keys may fail before a subscription takes no new messages.", NULL,
+		&settings_max_failing_keys, 10000, 1, 1000000, PGC_SUSET, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("outbox_saga.log_retention",
+							"Sets how long settled messages stay in the log.", NULL,
+							&settings_log_retention, SECS_PER_DAY, 0, PG_INT32_MAX, PGC_SUSET,
+							GUC_UNIT_S, NULL, NULL, NULL);
 
 	define_label("outbox_saga.source",
 				 "Sets the source of published messages; by default, from the database's name.",

@@ -75,7 +75,7 @@ attributes_next(Slice *attributes, Slice *name, Slice *value)
 			at++;
 	}
 	value->len = (int) (at - value->data);
-	*attributes = (Slice) {at, (int) (end - at)};
+	*attributes = (Slice){at, (int) (end - at)};
 	return true;
 }
 
@@ -88,7 +88,7 @@ attributes_find(Slice attributes, Slice name)
 	while (attributes_next(&attributes, &found, &value))
 		if (slice_equals(found, name))
 			return value;
-	return (Slice) {0};
+	return (Slice){0};
 }
 
 static Slice
@@ -108,7 +108,7 @@ check_name(Slice given)
 			ereport(ERROR, errcode(ERRCODE_RESERVED_NAME),
 					errmsg("attribute name \"%s\" is reserved", name),
 					errhint("Choose another name, or put the value in the payload."));
-	return (Slice) {name, given.len};
+	return (Slice){name, given.len};
 }
 
 static void
@@ -209,7 +209,7 @@ attributes_make(Jsonb *given, bool in_context)
 
 	in_context &= lineage || settings_traceparent[0] || settings_correlation_id[0];
 	if (given == NULL && !in_context)
-		return (Slice) {0};
+		return (Slice){0};
 
 	initStringInfo(&out);
 	if (given)
@@ -238,7 +238,7 @@ attributes_inherit(Slice attributes, Slice cause)
 
 	initStringInfo(&quoted);
 	json_write_string(&quoted, cause);
-	*next = (Lineage) {
+	*next = (Lineage){
 		.traceparent = attributes_find(kept, slice_of_cstring("traceparent")),
 		.tracestate = attributes_find(kept, slice_of_cstring("tracestate")),
 		.correlation = attributes_find(kept, slice_of_cstring("correlationid")),

@@ -66,7 +66,7 @@ set_mark(SubTransactionId subtransaction)
 {
 	Mark *mark = MemoryContextAlloc(TopTransactionContext, sizeof(Mark));
 
-	*mark = (Mark) {buffer.mark, subtransaction, buffer.spilled + buffer.memory.len, buffer.count};
+	*mark = (Mark){buffer.mark, subtransaction, buffer.spilled + buffer.memory.len, buffer.count};
 	buffer.mark = mark;
 }
 
@@ -133,7 +133,7 @@ read_spilled(void (*consume)(Slice lines, void *arg), void *arg)
 			whole--;
 		if (whole == carried)
 			continue;
-		consume((Slice) {block.data, whole}, arg);
+		consume((Slice){block.data, whole}, arg);
 		block.len -= whole;
 		memmove(block.data, block.data + whole, block.len);
 	}

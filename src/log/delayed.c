@@ -37,7 +37,6 @@ delayed_add(const Message *message, TimestampTz due)
 {
 	bool nulls[DELAYED_COLUMNS] = {false};
 	Datum values[DELAYED_COLUMNS];
-	StringInfoData line;
 	Relation rel;
 
 	if (TIMESTAMP_NOT_FINITE(due))
@@ -46,11 +45,9 @@ delayed_add(const Message *message, TimestampTz due)
 				errhint("Give a time; outbox.cancel() withdraws the message until then."));
 	PreventCommandIfReadOnly("outbox.publish()");
 
-	initStringInfo(&line);
-	message_write(&line, message);
 	values[DELAYED_ID] = id_to_datum(message->id);
 	values[DELAYED_DUE_AT] = TimestampTzGetDatum(due);
-	values[DELAYED_LINE] = slice_to_text(slice_of_buffer(&line));
+	values[DELAYED_LINE] = PointerGetDatum(message_to_text(message));
 
 	rel = rows_open(&delayed_table, RowExclusiveLock);
 	rows_insert(rel, values, nulls);
@@ -86,8 +83,7 @@ delayed_read_own(void (*consume)(Slice lines, void *arg), void *arg)
 		if (TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(tuple->t_data)))
 			consume(line_of(scan), arg);
 	}
-	rows_end(scan);
-	rows_close(rel);
+	rows_end_and_close(scan);
 }
 
 /* A row that is locked is being cancelled; if that rolls back, we are rewound to it. */
@@ -124,7 +120,6 @@ delayed_release(TimestampTz now, TimestampTz rewind)
 		buffer_append(&message);
 		rows_delete(rel, &scan->slot->tts_tid);
 	}
-	rows_end(scan);
-	rows_close(rel);
+	rows_end_and_close(scan);
 	return mark;
 }

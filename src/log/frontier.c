@@ -61,8 +61,7 @@ sync_checkpoint(void)
 	else
 		rows_insert(rel, &value, &isnull);
 	checkpoint = whole;
-	rows_end(scan);
-	rows_close(rel);
+	rows_end_and_close(scan);
 }
 
 static void
@@ -101,7 +100,7 @@ void_holes(TimestampTz now)
 		{
 			Relation segment = ring_open_current();
 
-			ring_insert(segment, next, row.first - next, now, (Slice) {0});
+			ring_insert(segment, next, row.first - next, now, (Slice){0});
 			rows_close(segment);
 		}
 	}

@@ -32,6 +32,7 @@
 #define FIXED_BYTES (1 + ID_TEXT_LEN + MAXINT8LEN + 8 + 2)
 
 PG_FUNCTION_INFO_V1(outbox_parse_line);
+PG_FUNCTION_INFO_V1(outbox_erase_lines);
 
 void
 message_check_topic(Slice topic)
@@ -39,12 +40,12 @@ message_check_topic(Slice topic)
 	bool blank = true;
 
 	if (topic.len > MESSAGE_MAX_TOPIC_BYTES)
-		ereport(ERROR, errcode(ERRCODE_NAME_TOO_LONG),
-				errmsg("topic \"%.*s...\" is too long", pg_mbcliplen(topic.data, topic.len, 40),
-					   topic.data),
-				errdetail("It has %d bytes, and the limit is %d.", topic.len,
-						  MESSAGE_MAX_TOPIC_BYTES),
-				errhint("Name the kind of event in the topic, and put the rest in the payload."));
+		ereport(
+			ERROR, errcode(ERRCODE_NAME_TOO_LONG),
+			errmsg("topic \"%.*s...\" is too long", pg_mbcliplen(topic.data, topic.len, 40),
+				   topic.data),
+			errdetail("It has %d bytes, and the limit is %d.", topic.len, MESSAGE_MAX_TOPIC_BYTES),
+			errhint("Name the kind of event in the topic, and put the rest in the payload."));
 
 	for (int i = 0; i < topic.len; i++)
 	{
@@ -94,7 +95,8 @@ message_write(StringInfo out, const Message *message)
 		(Size) message->address.len + message->source.len + message->topic.len + message->key.len;
 	char *end;
 
-	enlargeStringInfo(out, (int) Min(message_size(message) + escapable + FIXED_BYTES, INT_MAX));
+	enlargeStringInfo(out,
+					  (int) Min(message_size(message) + escapable + FIXED_BYTES, PG_INT32_MAX));
 	end = out->data + out->len;
 
 	*end++ = (char) message->origin;
@@ -115,6 +117,18 @@ message_write(StringInfo out, const Message *message)
 	out->len = (int) (end - out->data);
 }
 
+text *
+message_to_text(const Message *message)
+{
+	StringInfoData line;
+
+	initStringInfo(&line);
+	line.len = VARHDRSZ;
+	message_write(&line, message);
+	SET_VARSIZE(line.data, line.len);
+	return (text *) line.data;
+}
+
 static void
 require_well_formed(bool condition)
 {
@@ -129,7 +143,7 @@ take_until(Slice *rest, char terminator)
 	Slice taken;
 
 	require_well_formed(end != NULL);
-	taken = (Slice) {rest->data, (int) (end - rest->data)};
+	taken = (Slice){rest->data, (int) (end - rest->data)};
 	rest->data = end + 1;
 	rest->len -= taken.len + 1;
 	return taken;
@@ -144,7 +158,7 @@ unescape(Slice field)
 	if (likely(memchr(field.data, '\\', field.len) == NULL))
 		return field;
 	if (slice_equals(field, slice_of_cstring(NO_KEY)))
-		return (Slice) {0};
+		return (Slice){0};
 
 	plain = palloc(field.len);
 	for (int i = 0; i < field.len; i++)
@@ -155,7 +169,7 @@ unescape(Slice field)
 			c = field.data[i] == 't' ? '\t' : field.data[i] == 'n' ? '\n' : field.data[i];
 		plain[len++] = c;
 	}
-	return (Slice) {plain, len};
+	return (Slice){plain, len};
 }
 
 void
@@ -167,7 +181,7 @@ message_parse(Slice *lines, Message *message)
 	require_well_formed(origin.len > 0 && id.len == ID_TEXT_LEN);
 	message->seq = 0;
 	message->origin = (MessageOrigin) origin.data[0];
-	message->address = unescape((Slice) {origin.data + 1, origin.len - 1});
+	message->address = unescape((Slice){origin.data + 1, origin.len - 1});
 	message->id = id_parse(id.data);
 	message->created_at = strtoi64(take_until(lines, '\t').data, NULL, 10);
 	message->source = unescape(take_until(lines, '\t'));
@@ -243,4 +257,32 @@ outbox_parse_line(PG_FUNCTION_ARGS)
 	message_parse(&line, &message);
 	message_columns(&message, true, values, nulls);
 	return HeapTupleGetDatum(heap_form_tuple(desc, values, nulls));
+}
+
+/* (lines, key): the lines with that key's messages blanked, or NULL if none has content. */
+Datum
+outbox_erase_lines(PG_FUNCTION_ARGS)
+{
+	Slice lines = slice_of_text(PG_GETARG_TEXT_PP(0));
+	Slice key = slice_of_text(PG_GETARG_TEXT_PP(1));
+	Slice blank = slice_of_cstring("null");
+	bool changed = false;
+	StringInfoData out;
+
+	initStringInfo(&out);
+	while (lines.len > 0)
+	{
+		Message message;
+
+		message_parse(&lines, &message);
+		if (message.key.data && slice_equals(message.key, key))
+		{
+			changed |= message.attributes.len > 0 || !slice_equals(message.payload, blank);
+			message.attributes.len = 0;
+			message.payload = blank;
+		}
+		message_write(&out, &message);
+	}
+	fcinfo->isnull = !changed;
+	return slice_to_text(slice_of_buffer(&out));
 }

@@ -50,6 +50,7 @@ typedef enum MessageColumn
 extern void message_check_topic(Slice topic);
 
 extern void message_write(StringInfo out, const Message *message);
+extern text *message_to_text(const Message *message);
 
 /*
  * Parse the first line of "lines", and step over it.  The message points into

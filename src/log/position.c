@@ -75,6 +75,7 @@ static void
 log_counter(Counter *counter, int64 last_value)
 {
 	xl_seq_rec record = {compat_relation_locator(counter->rel)};
+	XLogRecPtr lsn;
 
 	counter->data->last_value = last_value;
 	counter->data->log_cnt = 0;
@@ -83,7 +84,8 @@ log_counter(Counter *counter, int64 last_value)
 	XLogRegisterBuffer(0, counter->buffer, REGBUF_WILL_INIT);
 	XLogRegisterData((char *) &record, sizeof(record));
 	XLogRegisterData((char *) counter->tuple, counter->tuple_len);
-	PageSetLSN(BufferGetPage(counter->buffer), XLogInsert(RM_SEQ_ID, XLOG_SEQ_LOG));
+	lsn = XLogInsert(RM_SEQ_ID, XLOG_SEQ_LOG);
+	PageSetLSN(BufferGetPage(counter->buffer), lsn);
 }
 
 int64

@@ -36,12 +36,11 @@ default_source(void)
 
 		source[len++] = '/';
 		for (const unsigned char *c = (const unsigned char *) name; *c; c++)
-			len += sprintf(source + len,
-						   (!IS_HIGHBIT_SET(*c) && isalnum(*c)) || strchr("-._~", *c) ? "%c"
-																					  : "%%%02X",
-						   *c);
+			len += sprintf(
+				source + len,
+				(!IS_HIGHBIT_SET(*c) && isalnum(*c)) || strchr("-._~", *c) ? "%c" : "%%%02X", *c);
 	}
-	return (Slice) {source, len};
+	return (Slice){source, len};
 }
 
 Message
@@ -49,7 +48,7 @@ publish_compose(Slice topic, Slice key, Slice payload, Jsonb *attributes)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
-	return (Message) {
+	return (Message){
 		.id = id_generate(now),
 		.created_at = now,
 		.origin = MESSAGE_PUBLISHED,
@@ -76,7 +75,7 @@ static Datum
 publish(FunctionCallInfo fcinfo, Jsonb *payload)
 {
 	Slice topic = slice_of_text(DatumGetTextPP(arguments_require(fcinfo, 0, "topic")));
-	Slice key = PG_ARGISNULL(2) ? (Slice) {0} : slice_of_text(PG_GETARG_TEXT_PP(2));
+	Slice key = PG_ARGISNULL(2) ? (Slice){0} : slice_of_text(PG_GETARG_TEXT_PP(2));
 	Message message;
 
 	message_check_topic(topic);

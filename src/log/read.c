@@ -68,7 +68,7 @@ outbox_read(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, 0);
 	scan = scan_begin(after, GetActiveSnapshot());
 	if (after != 0 && after < scan->ring.floor)
-		ereport(ERROR, errcode(ERRCODE_SNAPSHOT_TOO_OLD),
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("messages after position " INT64_FORMAT " are no longer retained", after),
 				errdetail("The log starts after position " INT64_FORMAT ".", scan->ring.floor),
 				errhint("Pass 0 to go on from the oldest message. A subscription keeps messages "

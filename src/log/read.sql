@@ -34,3 +34,7 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_position_before';
 
 CREATE FUNCTION outbox._check_topics(topics text) RETURNS void
 LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'outbox_check_topics';
+
+-- The position of a retained message, or NULL.
+CREATE FUNCTION outbox._find(id uuid) RETURNS bigint
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_find';

@@ -3,8 +3,8 @@
  *		The segment tables that hold the log.
  *
  * A writer locks the current segment, makes sure that it is still current, and
- * only then draws.  So once a sealed segment has been seen with no writer's lock
- * on it, it will never hold a position above the last one drawn by then.
+ * only then writes.  So once a sealed segment has been seen with no writer's lock
+ * on it, it will get no further row.
  */
 #include "postgres.h"
 
@@ -17,7 +17,8 @@
 #include "common/slice.h"
 #include "log/ring.h"
 
-#define SEGMENT_NAMES(n) {CATALOG_NAME("outbox", "log_" #n), CATALOG_NAME("outbox", "log_" #n "_pkey")}
+#define SEGMENT_NAMES(n)                                                                           \
+	{CATALOG_NAME("outbox", "log_" #n), CATALOG_NAME("outbox", "log_" #n "_pkey")}
 
 PG_FUNCTION_INFO_V1(outbox_ring_changed);
 
@@ -72,7 +73,7 @@ add_segment(Ring *ring, int64 generation, int64 last_seq)
 	if (ring->nsegments == RING_SIZE || generation < 0)
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("table outbox.segment does not describe a ring"));
-	ring->segments[ring->nsegments++] = (Segment) {
+	ring->segments[ring->nsegments++] = (Segment){
 		.table = &names[generation % RING_SIZE].table,
 		.index = &names[generation % RING_SIZE].index,
 		.last_seq = last_seq,

@@ -13,6 +13,7 @@
 #include "log/gate.h"
 #include "log/scan.h"
 
+PG_FUNCTION_INFO_V1(outbox_find);
 PG_FUNCTION_INFO_V1(outbox_head);
 PG_FUNCTION_INFO_V1(outbox_position_before);
 
@@ -42,11 +43,22 @@ close_segment(RowScan *rows)
 }
 
 void
-scan_end(LogScan *scan)
+scan_seek(LogScan *scan, int64 position)
 {
 	for (int i = 0; i < RING_SIZE; i++)
+	{
 		if (scan->segments[i])
 			close_segment(scan->segments[i]);
+		scan->segments[i] = NULL;
+	}
+	scan->lines.len = 0;
+	scan->position = position;
+}
+
+void
+scan_end(LogScan *scan)
+{
+	scan_seek(scan, scan->position);
 	UnregisterSnapshot(scan->snapshot);
 	MemoryContextDelete(scan->row_context);
 	pfree(scan);
@@ -197,10 +209,9 @@ outbox_head(PG_FUNCTION_ARGS)
 }
 
 /* Rows are in order of commit, so this is a binary search. */
-Datum
-outbox_position_before(PG_FUNCTION_ARGS)
+int64
+scan_position_before(TimestampTz time)
 {
-	TimestampTz time = PG_GETARG_TIMESTAMPTZ(0);
 	int64 low = 0;
 	int64 high = scan_head();
 
@@ -224,5 +235,40 @@ outbox_position_before(PG_FUNCTION_ARGS)
 		low = Max(low, scan->ring.floor);
 		scan_end(scan);
 	}
-	PG_RETURN_INT64(low);
+	return low;
+}
+
+Datum
+outbox_position_before(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT64(scan_position_before(PG_GETARG_TIMESTAMPTZ(0)));
+}
+
+static int64
+find_after(int64 position, const pg_uuid_t *id)
+{
+	LogScan *scan = scan_begin(position, NULL);
+	int64 seq = 0;
+	Message message;
+
+	scan->skip_holes = true;
+	while (seq == 0 && scan_next(scan, &message))
+		if (id_equals(&message.id, id))
+			seq = message.seq;
+	scan_end(scan);
+	return seq;
+}
+
+/* An id that we drew says when, and its commit came soon after; any other may be anywhere. */
+Datum
+outbox_find(PG_FUNCTION_ARGS)
+{
+	pg_uuid_t *id = PG_GETARG_UUID_P(0);
+	int64 start = scan_position_before(id_time(id));
+	int64 seq = find_after(start, id);
+
+	if (seq == 0 && start > 0)
+		seq = find_after(0, id);
+	fcinfo->isnull = seq == 0;
+	return Int64GetDatum(seq);
 }

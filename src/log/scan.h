@@ -45,6 +45,9 @@ typedef struct LogScan
 extern LogScan *scan_begin(int64 after, Snapshot snapshot);
 extern void scan_end(LogScan *scan);
 
+/* Jump ahead to a position, as if it had been read. */
+extern void scan_seek(LogScan *scan, int64 position);
+
 /* The message is valid until the next call.  Addressed messages are included. */
 extern bool scan_next(LogScan *scan, Message *message);
 
@@ -53,5 +56,8 @@ extern bool scan_next_row(LogScan *scan, LogRow *row);
 
 /* The highest position that is committed now, or the floor if there is none. */
 extern int64 scan_head(void);
+
+/* The position after which the retained messages were committed at "time" or later. */
+extern int64 scan_position_before(TimestampTz time);
 
 #endif

@@ -19,7 +19,7 @@ trim(const char *start, const char *end)
 		start++;
 	while (start < end && scanner_isspace(end[-1]))
 		end--;
-	return (Slice) {start, (int) (end - start)};
+	return (Slice){start, (int) (end - start)};
 }
 
 Topics *

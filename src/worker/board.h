@@ -77,9 +77,9 @@ typedef struct Board
 /* NULL unless the library was preloaded. */
 extern Board *board;
 
-#define board_each_post(post) \
+#define board_each_post(post)                                                                      \
 	for (Post *post = board->posts; post < board->posts + board->nposts; post++)
-#define board_each_seat(seat) \
+#define board_each_seat(seat)                                                                      \
 	for (Seat *seat = board->seats; seat < board->seats + board->nseats; seat++)
 
 extern void board_init(void);

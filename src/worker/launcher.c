@@ -180,7 +180,8 @@ wanted_at(const Post *post, TimestampTz now)
 	TimestampTz at = Max(post->due, post->not_before);
 	int workers = count_workers(post);
 
-	if (post->holder != 0 || (post->doubted && workers == 0) || (workers > 0 && is_relay(post)) || workers >= settings_max_executors)
+	if (post->holder != 0 || (post->doubted && workers == 0) || (workers > 0 && is_relay(post)) ||
+		workers >= settings_max_executors)
 		return DT_NOEND;
 
 	/* An executor at rest keeps its own timer; look again in case that makes it busy. */
@@ -243,7 +244,7 @@ launch(Post *post, TimestampTz now)
 	if (!RegisterDynamicBackgroundWorker(&worker, &handles[seat - board->seats]))
 		return false;
 
-	*seat = (Seat) {
+	*seat = (Seat){
 		.post = post,
 		.ticket = ticket,
 		.stand_in = (post->unreachable && !is_relay(post)) || post->role == WAKE_NO_ROLE,
@@ -272,10 +273,10 @@ make_room(const Post *post, Room room, TimestampTz now)
 			(room == ROOM_NONE_FOR_KIND && is_relay(seat->post) != is_relay(post)))
 			continue;
 
-		rank = seat->busy_since == DT_NOEND		? 3
-			   : count_workers(seat->post) > 1	? 2
+		rank = seat->busy_since == DT_NOEND	   ? 3
+			   : count_workers(seat->post) > 1 ? 2
 			   : now - seat->seated_at >= TURN ? 1
-												: 0;
+											   : 0;
 		if (rank > chosen_rank ||
 			(chosen && rank == chosen_rank && seat->seated_at < chosen->seated_at))
 		{
@@ -325,7 +326,7 @@ dispatch(TimestampTz now)
 			continue;
 		at = wanted_at(post, now);
 		if (at <= now)
-			wants[nwants++] = (Want) {post, !board_is_served(post), at};
+			wants[nwants++] = (Want){post, !board_is_served(post), at};
 		else if (post->due == DT_NOEND && !is_relay(post) && !board_is_served(post))
 			board_forget(post);
 		else

@@ -122,7 +122,7 @@ wake_after_transaction(Oid role, TimestampTz due)
 	}
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	call = palloc(sizeof(Call));
-	*call = (Call) {role, due};
+	*call = (Call){role, due};
 	pending.calls = lappend(pending.calls, call);
 	MemoryContextSwitchTo(caller);
 }

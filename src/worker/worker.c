@@ -24,6 +24,7 @@
 #include "common/backoff.h"
 #include "common/catalog.h"
 #include "worker/board.h"
+#include "worker/halt.h"
 #include "worker/worker.h"
 
 /* A worker that lived this long did not fail for the same reason as the one before it. */
@@ -195,6 +196,10 @@ worker_begin(void)
 	if (catalog_extension() != extension)
 		worker_leave(GetCurrentTimestamp());
 	PushActiveSnapshot(GetTransactionSnapshot());
+
+	/* When the halt ends, the relay's survey brings the executors back. */
+	if (OidIsValid(worker_role()) && halt_state() != HALT_NONE)
+		worker_leave(DT_NOEND);
 }
 
 void
@@ -237,7 +242,7 @@ worker_take_news(void)
 		stats_unsent = pgstat_report_stat(false) > 0;
 
 	LWLockAcquire(board->lock, LW_EXCLUSIVE);
-	news = (WorkerNews) {seat->woken, seat->reconfigure, seat->leave, seat->rewind};
+	news = (WorkerNews){seat->woken, seat->reconfigure, seat->leave, seat->rewind};
 	seat->woken = seat->reconfigure = seat->listening = false;
 	seat->rewind = DT_NOEND;
 	seat->busy_since = Min(seat->busy_since, now);
@@ -245,6 +250,18 @@ worker_take_news(void)
 	pg_atomic_exchange_u32(&seat->post->signalled, 0);
 	LWLockRelease(board->lock);
 	return news;
+}
+
+bool
+worker_take_reconfigure(void)
+{
+	bool reconfigure;
+
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	reconfigure = seat->reconfigure;
+	seat->reconfigure = false;
+	LWLockRelease(board->lock);
+	return reconfigure;
 }
 
 bool

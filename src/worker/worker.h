@@ -31,7 +31,7 @@ extern bool worker_is_stand_in(void);
 /* Should this worker die now, its successor will get further: it need not be held back. */
 extern void worker_note_progress(void);
 
-/* A transaction, with an active snapshot.  Exits if the extension is gone. */
+/* A transaction with a snapshot.  Exits if the extension is gone; an executor, also if halted. */
 extern void worker_begin(void);
 extern void worker_commit(void);
 
@@ -40,6 +40,9 @@ extern ErrorData *worker_abort(MemoryContext context);
 
 /* Call before looking for work.  Also serves interrupts and reloads the settings. */
 extern WorkerNews worker_take_news(void);
+
+/* Just that part of the news.  This one may be called in a transaction. */
+extern bool worker_take_reconfigure(void);
 
 /*
  * Say that nothing is due before "due" and ask to be woken.  "idle" means that

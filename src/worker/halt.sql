@@ -1,0 +1,20 @@
+
+-- As the enum Halt in halt.h.
+CREATE FUNCTION outbox._halt_state() RETURNS int
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(max(CASE reason WHEN 'copy' THEN 2 ELSE 1 END), 0) FROM outbox.halt
+$$;
+
+CREATE FUNCTION outbox.pause_all() RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO outbox.halt VALUES ('paused') ON CONFLICT DO NOTHING
+$$;
+COMMENT ON FUNCTION outbox.pause_all IS
+    'Stops all delivery and all sagas in this database. Publishing goes on.';
+
+CREATE FUNCTION outbox.resume_all() RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM outbox.halt
+$$;
+COMMENT ON FUNCTION outbox.resume_all IS
+    'Undoes outbox.pause_all(). A subscription that was paused by name stays paused.';
