@@ -1,0 +1,86 @@
+/*
+ * destination.c
+ *		The kinds of destination that the relay serves.
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "utils/numeric.h"
+
+#include "common/json.h"
+#include "destination/destination.h"
+
+PG_FUNCTION_INFO_V1(outbox_check_destination);
+
+static const DestinationKind *const kinds[] = {&http_destination, &notify_destination};
+
+Destination *
+destination_open(const char *kind, Jsonb *options)
+{
+	for (size_t i = 0; i < lengthof(kinds); i++)
+	{
+		if (strcmp(kinds[i]->name, kind) == 0)
+		{
+			Destination *destination = kinds[i]->open(&options->root);
+
+			destination->kind = kinds[i];
+			return destination;
+		}
+	}
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("unknown kind of destination \"%s\"", kind),
+			errhint("Make the destination with a function such as outbox.http()."));
+}
+
+TimestampTz
+destination_pump(TimestampTz now)
+{
+	TimestampTz next = DT_NOEND;
+
+	for (size_t i = 0; i < lengthof(kinds); i++)
+	{
+		TimestampTz again = kinds[i]->pump(now);
+
+		next = Min(next, again);
+	}
+	return next;
+}
+
+char *
+destination_text(JsonbContainer *options, const char *name)
+{
+	char *value = json_member_text(options, name);
+
+	if (value == NULL)
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("argument \"%s\" must not be null", name),
+				errhint("Pass a value for \"%s\".", name));
+	return value;
+}
+
+double
+destination_number(JsonbContainer *options, const char *name, double min, double max)
+{
+	char *digits = destination_text(options, name);
+	double value = DatumGetFloat8(DirectFunctionCall1(float8in, CStringGetDatum(digits)));
+
+	if (!(value >= min && value <= max))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("%s is out of range for \"%s\"", digits, name),
+				errhint("Give a value from %.10g to %.10g.", min, max));
+	return value;
+}
+
+Datum
+outbox_check_destination(PG_FUNCTION_ARGS)
+{
+	HeapTupleHeader destination = PG_GETARG_HEAPTUPLEHEADER(0);
+	bool no_kind;
+	bool no_options;
+	Datum kind = GetAttributeByName(destination, "kind", &no_kind);
+	Datum options = GetAttributeByName(destination, "options", &no_options);
+
+	destination_open(no_kind || no_options ? "" : TextDatumGetCString(kind),
+					 no_options ? NULL : DatumGetJsonbP(options));
+	return PG_GETARG_DATUM(0);
+}

@@ -1,0 +1,9 @@
+
+-- Of the options, "label" is shown in views, and so holds no secret.
+CREATE TYPE outbox.destination AS (kind text, options jsonb);
+COMMENT ON TYPE outbox.destination IS
+    'Where a subscription delivers; made by outbox.http(), outbox.notify() and their like.';
+
+-- Raises unless the relay could open this destination.  Returns it, so that constructors can end in it.
+CREATE FUNCTION outbox._checked(destination outbox.destination) RETURNS outbox.destination
+LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'outbox_check_destination';

@@ -1,0 +1,233 @@
+/*
+ * transfer.c
+ *		Running libcurl's transfers in the relay's event loop.
+ *
+ * All HTTP destinations share one multi handle, and so one pool of connections.
+ * No callback here may raise an error or call palloc(): a longjmp through
+ * libcurl would leave it in pieces.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "storage/fd.h"
+#include "utils/timestamp.h"
+
+#include "common/backoff.h"
+#include "destination/sockets.h"
+#include "destination/transfer.h"
+
+static CURLM *multi;
+static TimestampTz timer = DT_NOEND;
+
+/* The descriptors that came from open_socket(), which close_socket() will see go. */
+static bool *own_sockets;
+static int nown_sockets;
+
+static bool signals_blocked;
+static sigset_t usual_signals;
+
+static void socket_ready(pgsocket socket, int events, void *arg);
+
+/* A new thread inherits our signal mask, and must never run PostgreSQL's handlers. */
+static int
+before_resolver_thread(void *state, void *reserved, void *arg)
+{
+	sigset_t all;
+
+	if (!signals_blocked)
+	{
+		sigfillset(&all);
+		sigprocmask(SIG_SETMASK, &all, &usual_signals);
+		signals_blocked = true;
+	}
+	return 0;
+}
+
+static bool
+remember_socket(curl_socket_t fd)
+{
+	if (fd >= nown_sockets)
+	{
+		int count = fd * 2 + 1;
+		bool *grown = realloc(own_sockets, count);
+
+		if (grown == NULL)
+			return false;
+		memset(grown + nown_sockets, false, count - nown_sockets);
+		own_sockets = grown;
+		nown_sockets = count;
+	}
+	own_sockets[fd] = true;
+	return true;
+}
+
+static curl_socket_t
+open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
+{
+	curl_socket_t fd;
+
+	if (!AcquireExternalFD())
+		return CURL_SOCKET_BAD;
+	fd = socket(address->family, address->socktype, address->protocol);
+	if (fd != CURL_SOCKET_BAD && remember_socket(fd))
+		return fd;
+
+	if (fd != CURL_SOCKET_BAD)
+		close(fd);
+	ReleaseExternalFD();
+	return CURL_SOCKET_BAD;
+}
+
+static int
+close_socket(void *arg, curl_socket_t fd)
+{
+	own_sockets[fd] = false;
+	sockets_forget(fd);
+	ReleaseExternalFD();
+	return close(fd);
+}
+
+static int
+watch_socket(CURL *easy, curl_socket_t fd, int what, void *arg, void *socket_arg)
+{
+	int events = 0;
+
+	/* The resolver closes its descriptor without telling us. */
+	if (what == CURL_POLL_REMOVE && !(fd < nown_sockets && own_sockets[fd]))
+	{
+		sockets_forget(fd);
+		return 0;
+	}
+	if (what == CURL_POLL_IN || what == CURL_POLL_INOUT)
+		events |= WL_SOCKET_READABLE;
+	if (what == CURL_POLL_OUT || what == CURL_POLL_INOUT)
+		events |= WL_SOCKET_WRITEABLE;
+	return sockets_watch(fd, events, socket_ready, NULL) ? 0 : -1;
+}
+
+static int
+set_timer(CURLM *handle, long timeout_ms, void *arg)
+{
+	timer = timeout_ms < 0	  ? DT_NOEND
+			: timeout_ms == 0 ? 0
+							  : GetCurrentTimestamp() + MILLISECONDS(timeout_ms);
+	return 0;
+}
+
+static void
+check(CURLMcode code)
+{
+	if (code != CURLM_OK)
+		ereport(FATAL, errcode(ERRCODE_SYSTEM_ERROR),
+				errmsg("libcurl failed: %s", curl_multi_strerror(code)));
+}
+
+static void
+start_libcurl(void)
+{
+	if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK || (multi = curl_multi_init()) == NULL)
+		ereport(FATAL, errcode(ERRCODE_SYSTEM_ERROR), errmsg("could not initialize libcurl"));
+
+	curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+	curl_multi_setopt(multi, CURLMOPT_TIMERFUNCTION, set_timer);
+	curl_multi_setopt(multi, CURLMOPT_MAXCONNECTS, (long) sockets_budget());
+	curl_multi_setopt(multi, CURLMOPT_MAX_TOTAL_CONNECTIONS, (long) sockets_budget());
+}
+
+static void
+act(curl_socket_t fd, int events)
+{
+	int running;
+	CURLMcode code = curl_multi_socket_action(multi, fd, events, &running);
+
+	if (signals_blocked)
+		sigprocmask(SIG_SETMASK, &usual_signals, NULL);
+	signals_blocked = false;
+	check(code);
+}
+
+static void
+collect_ended(void)
+{
+	CURLMsg *note;
+	int left;
+
+	while ((note = curl_multi_info_read(multi, &left)) != NULL)
+	{
+		CURLcode result = note->data.result;
+		char *private;
+		Transfer *transfer;
+
+		curl_easy_getinfo(note->easy_handle, CURLINFO_PRIVATE, &private);
+		transfer = (Transfer *) private;
+		transfer_cancel(transfer);
+		transfer->done(transfer, result);
+	}
+}
+
+static void
+socket_ready(pgsocket socket, int events, void *arg)
+{
+	act(socket, (events & WL_SOCKET_READABLE ? CURL_CSELECT_IN : 0) |
+					(events & WL_SOCKET_WRITEABLE ? CURL_CSELECT_OUT : 0));
+	collect_ended();
+}
+
+TimestampTz
+transfer_pump(TimestampTz now)
+{
+	if (timer <= now)
+	{
+		/* In case it was a moment early by libcurl's clock, which then says nothing. */
+		long timeout_ms;
+
+		act(CURL_SOCKET_TIMEOUT, 0);
+		collect_ended();
+		check(curl_multi_timeout(multi, &timeout_ms));
+		set_timer(multi, timeout_ms, NULL);
+	}
+	return timer;
+}
+
+void
+transfer_create(Transfer *transfer)
+{
+	CURL *easy;
+
+	if (multi == NULL)
+		start_libcurl();
+	if ((easy = transfer->easy = curl_easy_init()) == NULL)
+		ereport(FATAL, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+
+	curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer);
+	curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+	curl_easy_setopt(easy, CURLOPT_RESOLVER_START_FUNCTION, before_resolver_thread);
+	curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+	curl_easy_setopt(easy, CURLOPT_CLOSESOCKETFUNCTION, close_socket);
+
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+	/* Or a transfer that ends during a name lookup waits for DNS to answer. */
+	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+#endif
+}
+
+void
+transfer_destroy(Transfer *transfer)
+{
+	curl_easy_cleanup(transfer->easy);
+}
+
+void
+transfer_start(Transfer *transfer)
+{
+	check(curl_multi_add_handle(multi, transfer->easy));
+}
+
+void
+transfer_cancel(Transfer *transfer)
+{
+	check(curl_multi_remove_handle(multi, transfer->easy));
+}
