@@ -1,0 +1,201 @@
+/*
+ * aside.c
+ *		Storing the messages that are set aside, and the holds on their strands.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "mb/pg_wchar.h"
+#include "utils/fmgroids.h"
+#include "utils/timestamp.h"
+
+#include "delivery/aside.h"
+
+#define MAX_ERROR_BYTES 1000
+
+/* The columns of outbox.aside. */
+enum
+{
+	ASIDE_SUBSCRIPTION,
+	ASIDE_STRAND,
+	ASIDE_SEQ,
+	ASIDE_ID,
+	ASIDE_LINE,
+	ASIDE_COLUMNS,
+};
+
+/* The columns of outbox.hold. */
+enum
+{
+	HOLD_SUBSCRIPTION,
+	HOLD_STRAND,
+	HOLD_SEQ,
+	HOLD_DUE_AT,
+	HOLD_ATTEMPTS,
+	HOLD_SPENT,
+	HOLD_FAILING_SINCE,
+	HOLD_FAILED_AT,
+	HOLD_LAST_ERROR,
+	HOLD_COLUMNS,
+};
+
+static CatalogName aside_table = CATALOG_NAME("outbox", "aside");
+static CatalogName aside_index = CATALOG_NAME("outbox", "aside_pkey");
+static CatalogName hold_table = CATALOG_NAME("outbox", "hold");
+static CatalogName hold_index = CATALOG_NAME("outbox", "hold_pkey");
+
+/* Both indexes start with the subscription and the strand. */
+static void
+make_keys(ScanKey keys, int32 subscription, int64 strand)
+{
+	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(subscription));
+	rows_key_int64(&keys[1], 2, BTEqualStrategyNumber, strand);
+}
+
+static RowScan *
+scan_messages(int32 subscription, int64 strand, int64 from, int nkeys)
+{
+	ScanKeyData keys[3];
+
+	make_keys(keys, subscription, strand);
+	rows_key_int64(&keys[2], 3, BTGreaterEqualStrategyNumber, from);
+	CommandCounterIncrement();
+	return rows_scan(rows_open(&aside_table, RowExclusiveLock), &aside_index, NULL, nkeys, keys);
+}
+
+RowScan *
+aside_scan_strand(int32 subscription, int64 strand, int64 from)
+{
+	return scan_messages(subscription, strand, from, 3);
+}
+
+RowScan *
+aside_scan_all(int32 subscription)
+{
+	return scan_messages(subscription, 0, 0, 1);
+}
+
+int64
+aside_strand(RowScan *scan)
+{
+	return DatumGetInt64(rows_value(scan, ASIDE_STRAND));
+}
+
+int64
+aside_seq(RowScan *scan)
+{
+	return DatumGetInt64(rows_value(scan, ASIDE_SEQ));
+}
+
+const pg_uuid_t *
+aside_id(RowScan *scan)
+{
+	return DatumGetUUIDP(rows_value(scan, ASIDE_ID));
+}
+
+void
+aside_message(RowScan *scan, Message *message)
+{
+	Slice line = slice_of_text(DatumGetTextPP(rows_value(scan, ASIDE_LINE)));
+
+	message_parse(&line, message);
+	message->seq = aside_seq(scan);
+}
+
+void
+aside_insert(int32 subscription, int64 strand, const Message *message)
+{
+	Relation rel = rows_open(&aside_table, RowExclusiveLock);
+	text *line = message_to_text(message);
+	bool nulls[ASIDE_COLUMNS] = {false};
+	Datum values[ASIDE_COLUMNS] = {
+		[ASIDE_SUBSCRIPTION] = Int32GetDatum(subscription),
+		[ASIDE_STRAND] = Int64GetDatum(strand),
+		[ASIDE_SEQ] = Int64GetDatum(message->seq),
+		[ASIDE_ID] = UUIDPGetDatum(&message->id),
+		[ASIDE_LINE] = PointerGetDatum(line),
+	};
+
+	rows_insert(rel, values, nulls);
+	rows_close(rel);
+	pfree(line);
+}
+
+void
+aside_delete(int32 subscription, int64 strand, int64 seq)
+{
+	RowScan *scan = aside_scan_strand(subscription, strand, seq);
+
+	if (rows_next(scan) && aside_seq(scan) == seq)
+		rows_delete(scan->rel, &scan->slot->tts_tid);
+	rows_end_and_close(scan);
+}
+
+RowScan *
+aside_scan_holds(int32 subscription, Snapshot snapshot)
+{
+	ScanKeyData keys[2];
+
+	make_keys(keys, subscription, 0);
+	return rows_scan(rows_open(&hold_table, AccessShareLock), &hold_index, snapshot, 1, keys);
+}
+
+HoldRow
+aside_hold(RowScan *scan)
+{
+	return (HoldRow){
+		.strand = DatumGetInt64(rows_value(scan, HOLD_STRAND)),
+		.seq = DatumGetInt64(rows_value(scan, HOLD_SEQ)),
+		.due = DatumGetTimestampTz(rows_value(scan, HOLD_DUE_AT)),
+		.attempts = DatumGetInt64(rows_value(scan, HOLD_ATTEMPTS)),
+		.spent = DatumGetInt64(rows_value(scan, HOLD_SPENT)),
+		.failing_since = DatumGetTimestampTz(rows_value(scan, HOLD_FAILING_SINCE)),
+	};
+}
+
+static RowScan *
+scan_one_hold(int32 subscription, int64 strand)
+{
+	ScanKeyData keys[2];
+
+	make_keys(keys, subscription, strand);
+	CommandCounterIncrement();
+	return rows_scan(rows_open(&hold_table, RowExclusiveLock), &hold_index, NULL, 2, keys);
+}
+
+void
+aside_store_hold(int32 subscription, const HoldRow *hold, const char *error)
+{
+	RowScan *scan = scan_one_hold(subscription, hold->strand);
+	bool nulls[HOLD_COLUMNS] = {[HOLD_FAILED_AT] = !error, [HOLD_LAST_ERROR] = !error};
+	Datum values[HOLD_COLUMNS] = {
+		[HOLD_SUBSCRIPTION] = Int32GetDatum(subscription),
+		[HOLD_STRAND] = Int64GetDatum(hold->strand),
+		[HOLD_SEQ] = Int64GetDatum(hold->seq),
+		[HOLD_DUE_AT] = TimestampTzGetDatum(hold->due),
+		[HOLD_ATTEMPTS] = Int64GetDatum(hold->attempts),
+		[HOLD_SPENT] = Int64GetDatum(hold->spent),
+		[HOLD_FAILING_SINCE] = TimestampTzGetDatum(hold->failing_since),
+		[HOLD_FAILED_AT] = TimestampTzGetDatum(GetCurrentTimestamp()),
+	};
+
+	if (error)
+		values[HOLD_LAST_ERROR] = slice_to_text(
+			(Slice){error, pg_mbcliplen(error, (int) strlen(error), MAX_ERROR_BYTES)});
+
+	if (rows_next(scan))
+		rows_update(scan->rel, &scan->slot->tts_tid, values, nulls);
+	else
+		rows_insert(scan->rel, values, nulls);
+	rows_end_and_close(scan);
+}
+
+void
+aside_delete_hold(int32 subscription, int64 strand)
+{
+	RowScan *scan = scan_one_hold(subscription, strand);
+
+	if (rows_next(scan))
+		rows_delete(scan->rel, &scan->slot->tts_tid);
+	rows_end_and_close(scan);
+}

@@ -1,0 +1,42 @@
+/*
+ * claim.h
+ *		Taking and settling messages in a transaction, beside other consumers.
+ */
+#ifndef OUTBOX_SAGA_CLAIM_H
+#define OUTBOX_SAGA_CLAIM_H
+
+#include "delivery/ledger.h"
+
+#define CLAIM_MAX_MESSAGES 10000
+
+/* An unsettled message, and where it is. */
+typedef struct Owed
+{
+	Message message;
+	int64 strand;
+	bool is_aside;
+	bool has_failed; /* before this attempt */
+	int64 gap;		 /* the log owes nothing from here up to the message */
+} Owed;
+
+typedef struct Claim
+{
+	Ledger *ledger;	   /* save it when done */
+	List *owed;		   /* of Owed, by position */
+	TimestampTz again; /* when there may be more without a new commit; perhaps past */
+	bool contended;	   /* some messages were left to other consumers */
+} Claim;
+
+/*
+ * Lock and return the next messages up to position "limit", without waiting.
+ * The caller holds the subscription's lock, and has read it since.
+ */
+extern Claim claim_next(const Subscription *subscription, int max, int64 limit);
+
+/* Lock and return, waiting if need be, those of these messages that are unsettled. */
+extern Claim claim_by_id(const Subscription *subscription, const pg_uuid_t *ids, int count);
+
+extern void claim_settle(Claim *claim, Owed *owed);
+extern void claim_fail(Claim *claim, Owed *owed, const Failure *failure);
+
+#endif

@@ -1,0 +1,553 @@
+/*
+ * courier.c
+ *		The relay's work for one subscription.
+ *
+ * A delivery from the log needs no transaction: the window forgets the message,
+ * and the next save works out the progress from what is left in it.  Anything
+ * else waits in the window until the courier has the subscription's lock.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "common/query.h"
+#include "delivery/courier.h"
+#include "destination/sockets.h"
+
+#define WINDOW_MESSAGES 16384
+#define MAX_EXCESS_BYTES (16 * 1024 * 1024)
+
+/* How many messages of a strand aside are loaded at once, and how large they may be. */
+#define RETRY_RUN 256
+#define RETRY_RUN_BYTES (256 * 1024)
+
+/* After a change, flights get this long to land before they are cancelled. */
+#define GRACE SECONDS(1)
+
+/* A flight this slow must not keep the window full of what waits behind it. */
+#define SLOW_FLIGHT SECONDS(1)
+
+#define HELPING_BYTES (16 * 1024)
+
+#define LOCK_RETRY MILLISECONDS(20)
+
+/* Progress past messages that were not wanted matters only to retention. */
+#define LAZY_SAVE_INTERVAL SECONDS(5)
+
+/* A rate limit makes up for a late turn of the loop, but saves up no burst. */
+#define RATE_SLACK MILLISECONDS(5)
+
+Courier *
+courier_create(int32 id)
+{
+	MemoryContext context =
+		AllocSetContextCreate(TopMemoryContext, "outbox_saga courier", ALLOCSET_START_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Courier *courier = palloc0(sizeof(Courier));
+	Subscription *subscription = subscription_get(id);
+
+	if (subscription == NULL || subscription->mode != SUBSCRIPTION_PUSH)
+	{
+		MemoryContextSwitchTo(caller);
+		MemoryContextDelete(context);
+		return NULL;
+	}
+
+	/* The ledger after the revision: if a command comes between, we will see that we are stale. */
+	courier->context = context;
+	courier->subscription = subscription;
+	courier->latest = subscription->state;
+	courier->ledger = ledger_load(subscription);
+	courier->position = courier->saved_position = positions_cursor(&courier->ledger->progress);
+	courier->destination = destination_open(subscription->kind, subscription->options);
+	courier->window = window_create(courier->destination, &subscription->retry);
+	MemoryContextSwitchTo(caller);
+	return courier;
+}
+
+void
+courier_destroy(Courier *courier)
+{
+	Destination *destination = courier->destination;
+	dlist_iter iter;
+
+	dlist_foreach (iter, &courier->window->flights)
+		destination->kind->cancel(destination, &dlist_container(Flight, node, iter.cur)->shipment);
+	if (destination->kind->close)
+		destination->kind->close(destination);
+	MemoryContextDelete(courier->context);
+}
+
+void
+courier_note_state(Courier *courier, SubscriptionState state, TimestampTz now)
+{
+	courier->latest = state;
+	if (state.revision != courier->subscription->state.revision && courier->stale_since == 0)
+		courier->stale_since = now;
+}
+
+static bool
+is_working(const Courier *courier)
+{
+	return courier->stale_since == 0 && !courier->latest.paused && !courier->stopping;
+}
+
+/* Take the lock unless a command holds it, and see whether one has changed anything. */
+static bool
+lock_ledger(Courier *courier, TimestampTz now)
+{
+	int32 id = courier->subscription->id;
+	SubscriptionState state = {.revision = -1, .replays = -1};
+
+	if (courier->locked)
+		return true;
+	if (!subscription_lock(id, SUBSCRIPTION_WHOLE, false, false))
+	{
+		courier->lock_again_at = now + LOCK_RETRY;
+		return false;
+	}
+	subscription_get_state(id, &state);
+	courier_note_state(courier, state, now);
+	return courier->locked = true;
+}
+
+static bool
+may_write(Courier *courier, TimestampTz now)
+{
+	return lock_ledger(courier, now) && courier->stale_since == 0;
+}
+
+/*
+ * Everything that was offered and is not in the window is done with.  Above the
+ * last message that was settled, that says nothing worth storing.
+ */
+static void
+save(Courier *courier, TimestampTz now)
+{
+	Window *window = courier->window;
+	PositionRange *ranges = palloc((window->count + 1) * sizeof(PositionRange));
+	PositionRange range = {0, courier->position};
+	int count = 0;
+	dlist_iter iter;
+
+	dlist_foreach (iter, &window->from_log)
+	{
+		int64 seq = dlist_container(Entry, node, iter.cur)->message.seq;
+
+		if (range.first < seq)
+			ranges[count++] = (PositionRange){range.first, seq - 1};
+		range.first = seq > window->highest_settled ? PG_INT64_MAX : seq + 1;
+		if (range.first > range.last)
+			break;
+	}
+	if (range.first <= range.last)
+		ranges[count++] = range;
+
+	ledger_pass_all(courier->ledger, ranges, count);
+	ledger_save(courier->ledger);
+	pfree(ranges);
+	window->delivered = false;
+	courier->saved_at = now;
+	courier->saved_position = courier->position;
+}
+
+static void
+book_cleared(Courier *courier)
+{
+	ListCell *cell;
+
+	foreach (cell, courier->window->cleared)
+		ledger_settle_aside(courier->ledger, ((Cleared *) lfirst(cell))->strand,
+							((Cleared *) lfirst(cell))->seq);
+	list_free_deep(courier->window->cleared);
+	courier->window->cleared = NIL;
+}
+
+static void
+set_strand_aside(Courier *courier, Strand *strand)
+{
+	for (Entry *entry = strand->first; entry && !strand->is_aside; entry = entry->next)
+		ledger_set_aside(courier->ledger, strand->id, &entry->message);
+}
+
+static void
+book_failures(Courier *courier)
+{
+	while (!dlist_is_empty(&courier->window->failed))
+	{
+		Strand *strand = dlist_head_element(Strand, node, &courier->window->failed);
+
+		set_strand_aside(courier, strand);
+		ledger_fail(courier->ledger, strand->id, strand->first->message.seq, &strand->failure);
+		window_moved_aside(courier->window, strand, 0);
+	}
+}
+
+static bool
+is_full(const Courier *courier, const Allowance *allowance)
+{
+	return courier->window->count >= WINDOW_MESSAGES ||
+		   courier->window->bytes + courier->refused_bytes > allowance->window_bytes;
+}
+
+/* The oldest flight behind which messages of the same key wait in a full window. */
+static Flight *
+find_clog(const Courier *courier, const Allowance *allowance)
+{
+	Window *window = courier->window;
+	dlist_iter iter;
+
+	if (!is_full(courier, allowance) || window->breaker.state != BREAKER_CLOSED ||
+		window->nflights >= courier->destination->concurrency)
+		return NULL;
+	dlist_foreach (iter, &window->flights)
+	{
+		Flight *flight = dlist_container(Flight, node, iter.cur);
+		Entry *last = flight->entries[flight->shipment.count - 1];
+
+		if (last->next && !last->strand->is_aside)
+			return flight;
+	}
+	return NULL;
+}
+
+static void
+unclog(Courier *courier, const Allowance *allowance, TimestampTz now)
+{
+	Flight *flight = find_clog(courier, allowance);
+	Strand *strand;
+	int flying = 0;
+
+	if (flight == NULL || now < flight->began + SLOW_FLIGHT)
+		return;
+	strand = flight->entries[flight->shipment.count - 1]->strand;
+	for (int i = 0; i < flight->shipment.count; i++)
+		flying += flight->entries[i]->strand == strand;
+	set_strand_aside(courier, strand);
+	window_moved_aside(courier->window, strand, flying);
+}
+
+Size
+courier_excess(const Courier *courier, const Allowance *allowance, Size more)
+{
+	return Max(courier->window->bytes + more, allowance->window_bytes) - allowance->window_bytes;
+}
+
+/*
+ * A window may outgrow its share for one large message, while all of them
+ * together have not outgrown theirs by much, if that message could leave now.
+ */
+static bool
+has_room(const Courier *courier, const Allowance *allowance, Size size, TimestampTz now)
+{
+	Size needed = courier_excess(courier, allowance, size);
+
+	if (needed == 0)
+		return courier->window->count < WINDOW_MESSAGES;
+	return courier->window->bytes <= allowance->window_bytes / 2 &&
+		   breaker_next_turn(&courier->window->breaker) <= now &&
+		   (allowance->excess_bytes == 0 || allowance->excess_bytes + needed <= MAX_EXCESS_BYTES);
+}
+
+static void
+admit(Courier *courier, int64 strand, const Message *message, const HoldRow *hold,
+	  Allowance *allowance)
+{
+	allowance->excess_bytes -= courier_excess(courier, allowance, 0);
+	window_add(courier->window, strand, message, hold);
+	allowance->excess_bytes += courier_excess(courier, allowance, 0);
+}
+
+/* Retries get half the flights at most, and may go past a full window by one run. */
+static bool
+wants_retries(const Courier *courier, const Allowance *allowance)
+{
+	const Window *window = courier->window;
+
+	return is_working(courier) && window->naside < Max(courier->destination->concurrency / 2, 1) &&
+		   (allowance->excess_bytes < MAX_EXCESS_BYTES / 2 || window->count == 0);
+}
+
+static TimestampTz
+retries_due(const Courier *courier)
+{
+	TimestampTz turn = breaker_next_turn(&courier->window->breaker);
+
+	return Max(ledger_next_due(courier->ledger), turn);
+}
+
+static void
+load_retries(Courier *courier, Allowance *allowance, TimestampTz now)
+{
+	while (wants_retries(courier, allowance) && retries_due(courier) <= now)
+	{
+		Hold *hold = ledger_take_due(courier->ledger, now);
+		Size limit = courier->window->bytes + Min(RETRY_RUN_BYTES, allowance->window_bytes / 16);
+		int run = hold->row.attempts > 0 ? 1 : RETRY_RUN;
+		RowScan *scan;
+		Message message;
+
+		/* It comes back to the queue when what is in the window has been booked. */
+		if (window_has_strand(courier->window, hold->row.strand))
+			continue;
+
+		scan = aside_scan_strand(courier->subscription->id, hold->row.strand, hold->row.seq);
+		while (run-- > 0 && courier->window->bytes < limit && rows_next(scan))
+		{
+			aside_message(scan, &message);
+			admit(courier, hold->row.strand, &message, &hold->row, allowance);
+		}
+		rows_end_and_close(scan);
+	}
+}
+
+static void
+report_outage(Courier *courier)
+{
+	const char *outage = courier->window->outage;
+	Datum arguments[] = {Int32GetDatum(courier->subscription->id),
+						 CStringGetTextDatum(outage ? outage : ""),
+						 BoolGetDatum(courier->window->gone)};
+
+	query_value("SELECT outbox._report_outage($1, nullif($2, ''), $3)", 3,
+				(Oid[]){INT4OID, TEXTOID, BOOLOID}, arguments);
+
+	if (outage && !courier->reported_outage)
+		ereport(LOG, errmsg("outbox_saga subscription \"%s\" is unavailable: %s",
+							courier->subscription->name, outage));
+	else if (!outage && courier->reported_outage)
+		ereport(LOG, errmsg("outbox_saga subscription \"%s\" is available again",
+							courier->subscription->name));
+	courier->reported_outage = outage != NULL;
+	courier->window->outage_is_news = false;
+}
+
+/* Deliveries that a stale courier has made still count, unless the command was a replay. */
+static void
+close_books(Courier *courier, TimestampTz now)
+{
+	MemoryContext caller;
+
+	if (courier->latest.replays != courier->subscription->state.replays)
+		return;
+	caller = MemoryContextSwitchTo(courier->context);
+	courier->ledger = ledger_load(courier->subscription);
+	MemoryContextSwitchTo(caller);
+	book_cleared(courier);
+	save(courier, now);
+}
+
+/* A large message that cannot leave must not use up the room for other couriers' ones. */
+static bool
+is_hoarding(const Courier *courier, const Allowance *allowance, TimestampTz now)
+{
+	const Window *window = courier->window;
+
+	return window->nflights == 0 && courier_excess(courier, allowance, 0) > RETRY_RUN_BYTES &&
+		   (!is_working(courier) || breaker_next_turn(&window->breaker) > now ||
+			(window->naside == 0 && ledger_is_overwhelmed(courier->ledger)));
+}
+
+static Courier *
+start_over(Courier *old, bool same_receiver)
+{
+	Courier *courier = courier_create(old->subscription->id);
+
+	if (courier)
+	{
+		courier->stopping = old->stopping;
+		courier->reported_outage = old->reported_outage;
+		if (same_receiver)
+			courier->window->breaker = old->window->breaker;
+	}
+	courier_destroy(old);
+	return courier;
+}
+
+Courier *
+courier_keep_books(Courier *courier, Allowance *allowance, TimestampTz now)
+{
+	if (!lock_ledger(courier, now))
+		return courier;
+
+	if (courier->stale_since != 0)
+	{
+		if (courier->window->nflights > 0 && now < courier->stale_since + GRACE)
+			return courier;
+		close_books(courier, now);
+		return start_over(courier, false);
+	}
+
+	book_cleared(courier);
+	book_failures(courier);
+	unclog(courier, allowance, now);
+	save(courier, now);
+	if (courier->window->outage_is_news || courier->window->gone)
+		report_outage(courier);
+	if (is_hoarding(courier, allowance, now))
+		return start_over(courier, true);
+	load_retries(courier, allowance, now);
+	return courier;
+}
+
+TimestampTz
+courier_books_due(const Courier *courier, const Allowance *allowance, int64 save_interval,
+				  TimestampTz now)
+{
+	const Window *window = courier->window;
+	const Flight *clog = find_clog(courier, allowance);
+	TimestampTz due = DT_NOEND;
+
+	if (courier->stale_since != 0)
+		return Max(window->nflights > 0 ? courier->stale_since + GRACE : 0, courier->lock_again_at);
+
+	if (courier->position != courier->saved_position)
+		due = courier->saved_at + (courier->stopping ? 0 : LAZY_SAVE_INTERVAL);
+	if (window->delivered || courier->window->outage_is_news || window->gone)
+		due = courier->saved_at + (courier->stopping ? 0 : save_interval);
+	if (wants_retries(courier, allowance))
+		due = Min(due, window->cleared && window->naside == 0 ? 0 : retries_due(courier));
+	if (courier->refused_bytes > 0 && breaker_next_turn(&window->breaker) > now)
+		due = Min(due, breaker_next_turn(&window->breaker));
+	if (!dlist_is_empty(&courier->window->failed) || is_hoarding(courier, allowance, now))
+		due = 0;
+	if (clog)
+		due = Min(due, clog->began + SLOW_FLIGHT);
+	return Max(due, courier->lock_again_at);
+}
+
+TimestampTz
+courier_work_due(const Courier *courier, int64 durable, TimestampTz now)
+{
+	const Window *window = courier->window;
+	bool has_untried = (window->count > 0 || courier->position < durable) &&
+					   !ledger_is_overwhelmed(courier->ledger);
+
+	if (window->nflights > 0)
+		return now;
+	if (courier->latest.paused)
+		return DT_NOEND;
+	if (has_untried || window->naside > 0)
+		return Max(now, breaker_next_turn(&window->breaker));
+	return retries_due(courier);
+}
+
+/* A window is topped up in large helpings, not each time that a message leaves it. */
+bool
+courier_is_hungry(const Courier *courier, const Allowance *allowance, TimestampTz now)
+{
+	const Window *window = courier->window;
+
+	if (!is_working(courier) || now < courier->lock_again_at ||
+		ledger_is_overwhelmed(courier->ledger))
+		return false;
+	return courier->refused_bytes == 0 ||
+		   (window->count < WINDOW_MESSAGES * 15 / 16 &&
+			has_room(courier, allowance,
+					 Max(courier->refused_bytes, Max(allowance->window_bytes / 16, HELPING_BYTES)),
+					 now));
+}
+
+bool
+courier_offer(Courier *courier, const Message *message, Allowance *allowance, TimestampTz now)
+{
+	if (ledger_is_owed(courier->ledger, message))
+	{
+		int64 strand = subscription_strand(message);
+		Size size = window_entry_size(message);
+
+		if (ledger_find_hold(courier->ledger, strand))
+		{
+			if (!may_write(courier, now))
+				return false;
+			ledger_set_aside(courier->ledger, strand, message);
+			courier->window->highest_settled = message->seq;
+		}
+		else if (has_room(courier, allowance, size, now))
+			admit(courier, strand, message, NULL, allowance);
+		else
+		{
+			courier->refused_bytes = size;
+			return false;
+		}
+	}
+	courier->refused_bytes = 0;
+	courier->position = message->seq;
+	return true;
+}
+
+void
+courier_finish_books(Courier *courier, TimestampTz now)
+{
+	if (courier->ledger->wrote_aside)
+		save(courier, now);
+	courier->locked = false;
+}
+
+static void
+finish_flight(Shipment *shipment, const Answer *answer)
+{
+	window_land((Flight *) shipment, answer, GetCurrentTimestamp());
+}
+
+static void
+send_flight(Destination *destination, Shipment *shipment)
+{
+	MemoryContext context = CurrentMemoryContext;
+
+	shipment->finish = finish_flight;
+	PG_TRY();
+	{
+		destination->kind->send(destination, shipment);
+	}
+	PG_CATCH();
+	{
+		Answer answer = {OUTCOME_FAILED};
+
+		MemoryContextSwitchTo(context);
+		answer.error = CopyErrorData()->message;
+		FlushErrorState();
+		finish_flight(shipment, &answer);
+	}
+	PG_END_TRY();
+	MemoryContextReset(context);
+}
+
+/* Half the sockets are kept for couriers that have none, however many endpoints hang. */
+static bool
+has_socket(const Courier *courier, const Allowance *allowance)
+{
+	int nflights = courier->window->nflights;
+
+	return nflights < allowance->flights &&
+		   allowance->all_flights < (nflights == 0 ? sockets_budget() : sockets_budget() / 2);
+}
+
+TimestampTz
+courier_dispatch(Courier *courier, Allowance *allowance, TimestampTz now)
+{
+	Destination *destination = courier->destination;
+	bool untried;
+
+	if (courier->window->count == 0 || !is_working(courier))
+		return DT_NOEND;
+
+	untried = !ledger_is_overwhelmed(courier->ledger);
+	while (!destination->kind->uses_sockets || has_socket(courier, allowance))
+	{
+		TimestampTz turn = window_next_flight(courier->window, untried);
+
+		turn = Max(turn, courier->next_rated);
+		if (turn > now)
+			return turn;
+		if (destination->rate_limit > 0)
+			courier->next_rated = Max(courier->next_rated, now - RATE_SLACK) +
+								  (int64) (USECS_PER_SEC / destination->rate_limit);
+
+		allowance->all_flights += destination->kind->uses_sockets;
+		send_flight(destination, &window_take_flight(courier->window, untried, now)->shipment);
+	}
+	return DT_NOEND;
+}

@@ -1,0 +1,76 @@
+/*
+ * courier.h
+ *		The relay's work for one subscription.
+ */
+#ifndef OUTBOX_SAGA_COURIER_H
+#define OUTBOX_SAGA_COURIER_H
+
+#include "delivery/window.h"
+
+/* What the couriers share, and how the relay has divided it. */
+typedef struct Allowance
+{
+	Size window_bytes; /* for each window */
+	Size excess_bytes; /* what all windows together hold beyond that, in large messages */
+	int flights;	   /* for each courier whose destination uses sockets */
+	int all_flights;   /* what those have under way together */
+} Allowance;
+
+typedef struct Courier
+{
+	Subscription *subscription;
+	Window *window;
+	Destination *destination;
+	int64 position; /* it has been offered the log up to here */
+	bool stopping;	/* start no further flight */
+
+	/* private */
+	MemoryContext context;
+	Ledger *ledger;
+	SubscriptionState latest;
+	TimestampTz stale_since; /* when it saw a newer revision than its own, or 0 */
+	bool locked;			 /* in this transaction */
+	TimestampTz lock_again_at;
+	TimestampTz saved_at;
+	int64 saved_position;
+	Size refused_bytes; /* of the next message, for which there was no room */
+	TimestampTz next_rated;
+	bool reported_outage;
+} Courier;
+
+/* These need a transaction.  NULL if the subscription is gone. */
+extern Courier *courier_create(int32 id);
+extern void courier_destroy(Courier *courier);
+
+/* The subscription's row, as it is now. */
+extern void courier_note_state(Courier *courier, SubscriptionState state, TimestampTz now);
+
+/*
+ * Take the window's news to the ledger, and load retries.  Returns the courier,
+ * or one that starts over in its place, or NULL if the relay is no longer needed.
+ */
+extern Courier *courier_keep_books(Courier *courier, Allowance *allowance, TimestampTz now);
+extern TimestampTz courier_books_due(const Courier *courier, const Allowance *allowance,
+									 int64 save_interval, TimestampTz now);
+
+/* When there is something to send, were a new relay to take over. */
+extern TimestampTz courier_work_due(const Courier *courier, int64 durable, TimestampTz now);
+
+/* By how much the window would be over its share with so many bytes more. */
+extern Size courier_excess(const Courier *courier, const Allowance *allowance, Size more);
+
+/* Offer it the log's messages in order, while it is hungry, until it refuses one. */
+extern bool courier_is_hungry(const Courier *courier, const Allowance *allowance, TimestampTz now);
+extern bool courier_offer(Courier *courier, const Message *message, Allowance *allowance,
+						  TimestampTz now);
+
+/* Before the transaction commits: save the ledger if messages were set aside. */
+extern void courier_finish_books(Courier *courier, TimestampTz now);
+
+/*
+ * Start the flights that may leave, and return when the next can.  Call outside
+ * a transaction, in a memory context that may be reset.
+ */
+extern TimestampTz courier_dispatch(Courier *courier, Allowance *allowance, TimestampTz now);
+
+#endif

@@ -1,0 +1,264 @@
+/*
+ * fleet.c
+ *		All the couriers of a relay, and what they share.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "delivery/courier.h"
+#include "delivery/fleet.h"
+#include "destination/sockets.h"
+
+/* Each window gets an equal share of the first, within the other two. */
+#define ALL_WINDOWS_BYTES (24 * 1024 * 1024)
+#define MIN_WINDOW_BYTES (32 * 1024)
+#define MAX_WINDOW_BYTES (8 * 1024 * 1024)
+
+/* A courier saves its progress this often, or less so that all together stay in bounds. */
+#define SAVE_INTERVAL MILLISECONDS(25)
+#define SAVE_SPACING MILLISECONDS(1)
+
+/* Limits on one transaction, so that sockets are not kept waiting, nor the lock table filled. */
+#define OFFERS_PER_SCAN 100000
+#define MESSAGES_PER_SCAN 4096
+#define BYTES_PER_SCAN (16 * 1024 * 1024)
+#define BOOKS_PER_TRANSACTION 128
+
+static List *couriers; /* by subscription id, in TopMemoryContext */
+static Allowance allowance;
+static int64 save_interval;
+static int first_in_line;
+
+static bool is_halted;
+static bool stopping;
+static TimestampTz asked_to_stop;
+
+static void
+mark_stopping(void)
+{
+	ListCell *cell;
+
+	foreach (cell, couriers)
+		((Courier *) lfirst(cell))->stopping = is_halted || stopping;
+}
+
+/* Both lists are in order of id. */
+void
+fleet_reconfigure(int64 durable, bool halted, TimestampTz now)
+{
+	List *subscriptions = subscription_list();
+	List *old = couriers;
+	int n = 0;
+	ListCell *cell;
+
+	couriers = NIL;
+	foreach (cell, subscriptions)
+	{
+		Subscription *subscription = lfirst(cell);
+		Courier *courier = NULL;
+		MemoryContext caller;
+
+		for (; n < list_length(old) && courier == NULL; n++)
+		{
+			Courier *candidate = list_nth(old, n);
+
+			if (candidate->subscription->id > subscription->id)
+				break;
+			if (candidate->subscription->id == subscription->id)
+				courier = candidate;
+			else
+				courier_destroy(candidate);
+		}
+		if (courier)
+			courier_note_state(courier, subscription->state, now);
+		else if (subscription->mode != SUBSCRIPTION_PUSH ||
+				 (courier = courier_create(subscription->id)) == NULL)
+			continue;
+
+		caller = MemoryContextSwitchTo(TopMemoryContext);
+		couriers = lappend(couriers, courier);
+		MemoryContextSwitchTo(caller);
+	}
+	for_each_from (cell, old, n)
+		courier_destroy(lfirst(cell));
+	list_free(old);
+
+	is_halted = halted;
+	mark_stopping();
+	allowance.window_bytes = ALL_WINDOWS_BYTES / Max(list_length(couriers), 1);
+	allowance.window_bytes = Max(MIN_WINDOW_BYTES, Min(allowance.window_bytes, MAX_WINDOW_BYTES));
+}
+
+static void
+count_resources(void)
+{
+	int flying = 0;
+	int unsaved = 0;
+	ListCell *cell;
+
+	allowance.excess_bytes = 0;
+	allowance.all_flights = 0;
+	foreach (cell, couriers)
+	{
+		Courier *courier = lfirst(cell);
+		Window *window = courier->window;
+
+		unsaved += window->delivered;
+		if (window->count == 0)
+			continue;
+		allowance.excess_bytes += courier_excess(courier, &allowance, 0);
+		if (courier->destination->kind->uses_sockets)
+		{
+			allowance.all_flights += window->nflights;
+			flying += window->nflights > 0 || window->breaker.state == BREAKER_CLOSED;
+		}
+	}
+	allowance.flights = Max(sockets_budget() / 2 / Max(flying, 1), 1);
+	save_interval = Max(SAVE_INTERVAL, unsaved * SAVE_SPACING);
+}
+
+static bool
+wants_to_read(const Courier *courier, int64 durable, TimestampTz now)
+{
+	return courier->position < durable && courier_is_hungry(courier, &allowance, now);
+}
+
+/* Read the log once for couriers that stand at the same position. */
+static void
+feed_group(Courier **group, int count, int64 durable, TimestampTz now)
+{
+	LogScan *scan = scan_begin(group[0]->position, NULL);
+	int64 messages = Max(Min(OFFERS_PER_SCAN / count, MESSAGES_PER_SCAN), 1);
+	int64 bytes = BYTES_PER_SCAN;
+	Message message;
+
+	scan->limit = durable;
+	while (count > 0 && messages-- > 0 && bytes > 0 && scan_next(scan, &message))
+	{
+		bytes -= message.payload.len;
+		for (int i = count - 1; i >= 0; i--)
+			if (!courier_offer(group[i], &message, &allowance, now))
+				group[i] = group[--count];
+	}
+	for (int i = 0; i < count; i++)
+		group[i]->position = scan->position;
+	scan_end(scan);
+}
+
+static int
+compare_positions(const void *left, const void *right)
+{
+	int64 a = (*(Courier *const *) left)->position;
+	int64 b = (*(Courier *const *) right)->position;
+
+	return (a > b) - (a < b);
+}
+
+static void
+feed(int64 durable, TimestampTz now)
+{
+	Courier **hungry = palloc(list_length(couriers) * sizeof(Courier *));
+	int count = 0;
+	ListCell *cell;
+
+	foreach (cell, couriers)
+		if (wants_to_read(lfirst(cell), durable, now))
+			hungry[count++] = lfirst(cell);
+	qsort(hungry, count, sizeof(Courier *), compare_positions);
+
+	for (int start = 0, end = 0; start < count; start = end)
+	{
+		while (end < count && hungry[end]->position == hungry[start]->position)
+			end++;
+		feed_group(hungry + start, end - start, durable, now);
+	}
+}
+
+void
+fleet_keep_books(int64 durable, TimestampTz now)
+{
+	int budget = BOOKS_PER_TRANSACTION;
+	ListCell *cell;
+
+	count_resources();
+	foreach (cell, couriers)
+	{
+		Courier *courier = lfirst(cell);
+
+		if (courier_books_due(courier, &allowance, save_interval, now) > now || budget-- <= 0)
+			continue;
+		lfirst(cell) = courier_keep_books(courier, &allowance, now);
+		if (lfirst(cell) == NULL)
+			couriers = foreach_delete_current(couriers, cell);
+	}
+	feed(durable, now);
+	foreach (cell, couriers)
+		courier_finish_books(lfirst(cell), now);
+}
+
+/* The couriers take turns to be first, for when sockets are short. */
+TimestampTz
+fleet_dispatch(TimestampTz now)
+{
+	int count = list_length(couriers);
+	TimestampTz next = DT_NOEND;
+	TimestampTz pump_at;
+
+	count_resources();
+	first_in_line = count > 0 ? (first_in_line + 1) % count : 0;
+	for (int i = 0; i < count; i++)
+	{
+		TimestampTz again =
+			courier_dispatch(list_nth(couriers, (first_in_line + i) % count), &allowance, now);
+
+		next = Min(next, again);
+	}
+	pump_at = destination_pump(now);
+	return Min(next, pump_at);
+}
+
+/* While a flight from before the request to stop still hangs, the others may as well go on. */
+void
+fleet_wind_down(bool at_once, TimestampTz now)
+{
+	ListCell *cell;
+
+	if (asked_to_stop == 0)
+		asked_to_stop = now;
+
+	stopping = true;
+	foreach (cell, couriers)
+	{
+		Courier *courier = lfirst(cell);
+		dlist_head *flights = &courier->window->flights;
+
+		courier->stopping = !dlist_is_empty(flights) &&
+							dlist_head_element(Flight, node, flights)->began <= asked_to_stop;
+		stopping &= at_once || !courier->stopping;
+		courier->stopping |= is_halted;
+	}
+	if (stopping)
+		mark_stopping();
+}
+
+FleetOutlook
+fleet_outlook(int64 durable, TimestampTz now)
+{
+	FleetOutlook outlook = {DT_NOEND, DT_NOEND, .empty = true, .wound_down = stopping};
+	ListCell *cell;
+
+	foreach (cell, couriers)
+	{
+		Courier *courier = lfirst(cell);
+		TimestampTz books_due = courier_books_due(courier, &allowance, save_interval, now);
+		TimestampTz work_due = is_halted ? DT_NOEND : courier_work_due(courier, durable, now);
+
+		outlook.empty &= courier->window->count == 0 && books_due == DT_NOEND;
+		outlook.wound_down &= courier->window->nflights == 0 && books_due == DT_NOEND;
+		outlook.books_due =
+			wants_to_read(courier, durable, now) ? 0 : Min(outlook.books_due, books_due);
+		outlook.work_due = Min(outlook.work_due, work_due);
+	}
+	return outlook;
+}

@@ -1,0 +1,30 @@
+
+CREATE FUNCTION outbox.pull(consumer name DEFAULT NULL) RETURNS outbox.destination
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    role name := (SELECT rolname FROM pg_roles WHERE rolname = consumer);
+BEGIN
+    IF consumer IS NOT NULL AND role IS NULL THEN
+        role := pg_get_userbyid(consumer::text::regrole);
+    END IF;
+    RETURN ('pull'::text, jsonb_build_object('consumer', role, 'label', 'pull'));
+END
+$$;
+COMMENT ON FUNCTION outbox.pull IS
+    'A destination: consumers call outbox.poll(). With "consumer", only that role''s members may.';
+
+CREATE FUNCTION outbox.poll(name text, max int DEFAULT 100, wait interval DEFAULT '0')
+RETURNS SETOF outbox.message
+LANGUAGE c ROWS 100 AS 'MODULE_PATHNAME', 'outbox_poll';
+COMMENT ON FUNCTION outbox.poll IS
+    'The next unsettled messages, which no other consumer gets until this transaction ends.';
+
+CREATE FUNCTION outbox.ack(name text, ids uuid[]) RETURNS int
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_ack';
+COMMENT ON FUNCTION outbox.ack IS
+    'Settles polled messages if this transaction commits. Returns how many were unsettled.';
+
+CREATE FUNCTION outbox.nack(name text, id uuid, error text DEFAULT NULL) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_nack';
+COMMENT ON FUNCTION outbox.nack IS
+    'Sets a polled message aside for a retry; later ones of its key wait. False if it was settled.';

@@ -1,0 +1,205 @@
+/*
+ * relay.c
+ *		The relay: one event loop per database that reads, sends and settles.
+ *
+ * Each turn of the loop does whatever needs the database in one short
+ * transaction, starts the flights that may leave, and waits.  It runs no user
+ * code, and never waits with a transaction open.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "common/query.h"
+#include "common/settings.h"
+#include "delivery/fleet.h"
+#include "destination/sockets.h"
+#include "log/delayed.h"
+#include "log/frontier.h"
+#include "worker/executor.h"
+#include "worker/halt.h"
+#include "worker/worker.h"
+
+#define LEAVE_AFTER_IDLE SECONDS(60)
+
+/* The safety net, should a wake-up ever be lost. */
+#define POLL_INTERVAL SECONDS(10)
+
+/*
+ * Past this many messages in a period, writers are spared the system call that
+ * wakes us: we nap instead, and take what has come meanwhile in one go.
+ */
+#define RUSH_MESSAGES 50
+#define RUSH_PERIOD MILLISECONDS(10)
+#define NAP MILLISECONDS(1)
+
+PGDLLEXPORT void outbox_relay_main(Datum arg);
+
+typedef struct Relay
+{
+	int64 durable;
+	Halt halt;
+	bool reconfigure;
+	TimestampTz rewind;
+
+	/* When each of these next needs a transaction. */
+	TimestampTz frontier_at;
+	TimestampTz poll_at;
+	TimestampTz delayed_at;
+	TimestampTz maintain_at;
+	int maintained_for; /* the retention that was set then */
+
+	TimestampTz active_at;
+	TimestampTz period_start;
+	int64 period_position;
+	TimestampTz nap_until;
+} Relay;
+
+/* Sets up the conversion in advance, so that it can be used outside a transaction. */
+static void
+speak_utf8(void)
+{
+	worker_begin();
+	if (PrepareClientEncoding(PG_UTF8) == 0)
+		SetConfigOption("client_encoding", "UTF8", PGC_SUSET, PGC_S_OVERRIDE);
+	worker_commit();
+}
+
+static void
+note_rush(Relay *relay, TimestampTz now)
+{
+	if (relay->durable - relay->period_position >= RUSH_MESSAGES)
+		relay->nap_until = now + NAP;
+	if (now - relay->period_start >= RUSH_PERIOD)
+	{
+		relay->period_start = now;
+		relay->period_position = relay->durable;
+	}
+}
+
+static void
+advance(Relay *relay, TimestampTz now)
+{
+	int64 before = relay->durable;
+
+	relay->durable = frontier_advance(now, &relay->frontier_at);
+	relay->poll_at = now + POLL_INTERVAL;
+	if (relay->durable > before)
+	{
+		relay->active_at = now;
+		note_rush(relay, now);
+	}
+}
+
+static void
+work_in_database(Relay *relay, TimestampTz now)
+{
+	worker_begin();
+	if (relay->frontier_at <= now && halt_state() != HALT_COPY)
+		advance(relay, now);
+
+	/* Only now: a pause that was committed before those messages must apply to them. */
+	if (worker_take_reconfigure() || relay->reconfigure || halt_state() != relay->halt)
+	{
+		relay->reconfigure = false;
+		relay->halt = halt_state();
+		if (relay->halt == HALT_COPY)
+			worker_leave(DT_NOEND);
+		fleet_reconfigure(relay->durable, relay->halt != HALT_NONE, now);
+		if (relay->halt == HALT_NONE)
+			executor_survey();
+	}
+
+	relay->delayed_at = delayed_release(now, relay->rewind);
+	relay->rewind = DT_NOEND;
+	fleet_keep_books(relay->durable, now);
+	worker_commit();
+}
+
+/* A segment is filled for a quarter of the retention, so look twice as often as that. */
+static void
+maintain(Relay *relay, TimestampTz now)
+{
+	int64 period = Max(SECONDS(1), Min(SECONDS(settings_log_retention) / 8, SECONDS(600)));
+	bool did_something;
+
+	worker_begin();
+	did_something = halt_state() != HALT_COPY &&
+					DatumGetBool(query_value("SELECT outbox._maintain_step()", 0, NULL, NULL));
+	worker_commit();
+	relay->maintain_at = now + (did_something ? MILLISECONDS(10) : period);
+	relay->maintained_for = settings_log_retention;
+}
+
+static void
+take_news(Relay *relay, TimestampTz now)
+{
+	WorkerNews news = worker_take_news();
+
+	relay->reconfigure |= news.reconfigure;
+	relay->rewind = Min(relay->rewind, news.rewind);
+	if (news.woken || now >= relay->poll_at)
+		relay->frontier_at = Min(relay->frontier_at, Max(now, relay->nap_until));
+	if (news.leave || !settings_enabled)
+		fleet_wind_down(!settings_enabled, now);
+	if (relay->maintained_for != settings_log_retention)
+		relay->maintain_at = now;
+}
+
+static void
+turn(Relay *relay)
+{
+	MemoryContext scratch = CurrentMemoryContext;
+	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz next;
+	TimestampTz log_due;
+	FleetOutlook outlook;
+
+	take_news(relay, now);
+	if (Min(relay->frontier_at, relay->delayed_at) <= now ||
+		fleet_outlook(relay->durable, now).books_due <= now)
+		work_in_database(relay, now);
+	MemoryContextSwitchTo(scratch);
+
+	next = fleet_dispatch(GetCurrentTimestamp());
+	if (relay->maintain_at <= now)
+		maintain(relay, now);
+
+	now = GetCurrentTimestamp();
+	outlook = fleet_outlook(relay->durable, now);
+	log_due = Min(relay->delayed_at, relay->frontier_at);
+	outlook.work_due = Min(outlook.work_due, log_due);
+	next = Min(Min(next, outlook.books_due), Min(log_due, relay->poll_at));
+
+	if (outlook.wound_down || (outlook.empty && now - relay->active_at >= LEAVE_AFTER_IDLE &&
+							   outlook.work_due > now + LEAVE_AFTER_IDLE))
+		worker_leave(outlook.work_due);
+
+	if (now >= relay->nap_until && !worker_rest(outlook.work_due, outlook.work_due > now))
+		next = now;
+	else if (now < relay->nap_until)
+		next = Min(next, relay->nap_until);
+	sockets_wait(TimestampDifferenceMilliseconds(now, Max(Min(next, relay->maintain_at), now)));
+}
+
+void
+outbox_relay_main(Datum arg)
+{
+	Relay relay = {.reconfigure = true, .rewind = DT_NOBEGIN, .maintained_for = -1};
+	MemoryContext scratch;
+
+	worker_start(arg);
+	speak_utf8();
+	relay.active_at = GetCurrentTimestamp();
+	scratch = AllocSetContextCreate(TopMemoryContext, "outbox_saga relay", ALLOCSET_DEFAULT_SIZES);
+
+	for (;;)
+	{
+		MemoryContextSwitchTo(scratch);
+		turn(&relay);
+		MemoryContextReset(scratch);
+	}
+}

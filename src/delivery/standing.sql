@@ -1,0 +1,51 @@
+
+-- A subscription's cursor, and what the log still owes it.
+CREATE FUNCTION outbox._backlog(subscription int, OUT seq bigint, OUT messages bigint,
+                                OUT oldest timestamptz)
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_backlog';
+
+-- Whether the log still owes a subscription the message at a position; NULL if it is not for it.
+CREATE FUNCTION outbox._is_owed(subscription int, seq bigint) RETURNS boolean
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_standing';
+
+-- The size of the segments that hold positions after this one.
+CREATE FUNCTION outbox._bytes_after(seq bigint) RETURNS bigint
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(sum(pg_total_relation_size(outbox._segment_table(generation))), 0)
+    FROM (SELECT generation FROM outbox.segment WHERE NOT retired AND (last_seq <= seq) IS NOT TRUE
+          UNION ALL
+          SELECT coalesce(max(generation) + 1, 0) FROM outbox.segment) live
+$$;
+
+CREATE FUNCTION outbox.wait(name text, timeout interval DEFAULT '30 s') RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_wait';
+COMMENT ON FUNCTION outbox.wait IS
+    'Blocks until a subscription has settled all that is committed so far. False at the timeout.';
+
+CREATE FUNCTION outbox.deliveries(id uuid)
+RETURNS TABLE (subscription text, state text, attempts bigint, next_attempt_at timestamptz,
+               last_error text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_column
+DECLARE
+    wanted uuid := id;
+    at bigint := outbox._find(id);
+BEGIN
+    PERFORM outbox._require(wanted, 'id');
+    IF at IS NULL AND NOT EXISTS (SELECT FROM outbox.aside a WHERE a.id = wanted) THEN
+        RAISE undefined_object USING
+            MESSAGE = format('message %s is not in the log', wanted),
+            HINT = 'It may be uncommitted, not yet due, or settled and past retention.';
+    END IF;
+    RETURN QUERY
+    SELECT s.name::text COLLATE "default",
+           coalesce(f.state, CASE WHEN owed THEN 'pending' ELSE 'settled' END),
+           f.attempts, f.next_attempt_at, f.last_error
+    FROM outbox.subscription s
+    CROSS JOIN outbox._is_owed(s.id, at) owed
+    LEFT JOIN outbox.failures f ON f.subscription = s.name AND f.id = wanted
+    WHERE owed IS NOT NULL OR f.id IS NOT NULL
+    ORDER BY 1;
+END
+$$;
+COMMENT ON FUNCTION outbox.deliveries IS 'Where one message stands with each subscription.';

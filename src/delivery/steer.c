@@ -1,0 +1,228 @@
+/*
+ * steer.c
+ *		An operator's commands on a subscription's ledger.
+ *
+ * The SQL functions that call these have taken the subscription first.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/timestamp.h"
+
+#include "delivery/ledger.h"
+#include "delivery/progress.h"
+
+/* The most that one call of outbox_catch_up() reads. */
+#define CATCH_UP_POSITIONS 200000
+
+PG_FUNCTION_INFO_V1(outbox_redeliver);
+PG_FUNCTION_INFO_V1(outbox_discard);
+PG_FUNCTION_INFO_V1(outbox_discard_through);
+PG_FUNCTION_INFO_V1(outbox_rewind);
+PG_FUNCTION_INFO_V1(outbox_forget_ledger);
+PG_FUNCTION_INFO_V1(outbox_catch_up);
+
+static Ledger *
+ledger_argument(FunctionCallInfo fcinfo)
+{
+	Subscription *subscription = subscription_get(PG_GETARG_INT32(0));
+
+	if (subscription == NULL)
+		elog(ERROR, "subscription %d does not exist", PG_GETARG_INT32(0));
+	return ledger_load(subscription);
+}
+
+/* Find a message aside by its id. */
+static bool
+find_aside(const Ledger *ledger, const pg_uuid_t *id, int64 *strand, int64 *seq)
+{
+	RowScan *scan = aside_scan_all(ledger->subscription->id);
+	bool found = false;
+
+	while (!found && rows_next(scan))
+	{
+		found = id_equals(aside_id(scan), id);
+		*strand = aside_strand(scan);
+		*seq = aside_seq(scan);
+	}
+	rows_end_and_close(scan);
+	return found;
+}
+
+/* (subscription, id): start one failing message, or all, afresh.  Returns how many. */
+Datum
+outbox_redeliver(PG_FUNCTION_ARGS)
+{
+	Ledger *ledger = ledger_argument(fcinfo);
+	bool all = PG_ARGISNULL(1);
+	int64 strand = 0;
+	int64 seq = 0;
+	int64 count = 0;
+	RowScan *scan;
+
+	if (!all && !find_aside(ledger, PG_GETARG_UUID_P(1), &strand, &seq))
+		PG_RETURN_INT64(0);
+
+	scan = aside_scan_holds(ledger->subscription->id, NULL);
+	while (rows_next(scan))
+	{
+		HoldRow hold = aside_hold(scan);
+
+		if (all ? hold.attempts > 0 : hold.seq == seq)
+		{
+			ledger_start_afresh(ledger, hold.strand, hold.seq);
+			count++;
+		}
+	}
+	rows_end_and_close(scan);
+	PG_RETURN_INT64(count);
+}
+
+/* (subscription, id): settle one message, wherever it is.  False if it was not owed. */
+Datum
+outbox_discard(PG_FUNCTION_ARGS)
+{
+	Ledger *ledger = ledger_argument(fcinfo);
+	pg_uuid_t *id = PG_GETARG_UUID_P(1);
+	int64 strand;
+	int64 seq;
+	bool found = find_aside(ledger, id, &strand, &seq);
+
+	if (found)
+		ledger_settle_aside(ledger, strand, seq);
+	else
+	{
+		LogScan *scan = ledger_scan(ledger);
+		Message message;
+		int64 gap;
+
+		scan->skip_holes = true;
+		while (!found && ledger_next_owed(ledger, scan, &message, &gap))
+			found = id_equals(&message.id, id);
+		if (found)
+			ledger_pass(ledger, message.seq, message.seq);
+		scan_end(scan);
+	}
+	ledger_save(ledger);
+	PG_RETURN_BOOL(found);
+}
+
+static int64
+settle_aside_between(Ledger *ledger, int64 first, int64 last)
+{
+	RowScan *scan = aside_scan_all(ledger->subscription->id);
+	int64 count = 0;
+
+	while (rows_next(scan))
+	{
+		if (aside_seq(scan) >= first && aside_seq(scan) <= last)
+		{
+			ledger_settle_aside(ledger, aside_strand(scan), aside_seq(scan));
+			count++;
+		}
+	}
+	rows_end_and_close(scan);
+	return count;
+}
+
+/*
+ * (subscription, before): settle all that was committed before a time, and
+ * return how many messages that was.  It stops at a hole, whose commit is yet
+ * to come.
+ */
+Datum
+outbox_discard_through(PG_FUNCTION_ARGS)
+{
+	Ledger *ledger = ledger_argument(fcinfo);
+	TimestampTz before = PG_GETARG_TIMESTAMPTZ(1);
+	LogScan *scan = ledger_scan(ledger);
+	int64 last = scan_position_before(before);
+	int64 floor = scan->ring.floor;
+	int64 count = 0;
+	Message message;
+	RowScan *aside;
+	int64 gap;
+
+	scan->limit = last;
+	while (ledger_next_owed(ledger, scan, &message, &gap))
+		count++;
+	ledger_pass(ledger, 0, Min(scan->position, last));
+	scan_end(scan);
+
+	/* For what has left the log, only the time of publishing is known. */
+	count += settle_aside_between(ledger, floor + 1, last);
+	aside = aside_scan_all(ledger->subscription->id);
+	while (rows_next(aside))
+	{
+		if (aside_seq(aside) > floor)
+			continue;
+		aside_message(aside, &message);
+		if (message.created_at < before)
+		{
+			ledger_settle_aside(ledger, aside_strand(aside), message.seq);
+			count++;
+		}
+	}
+	rows_end_and_close(aside);
+	ledger_save(ledger);
+	PG_RETURN_INT64(count);
+}
+
+/* (subscription, position): have the log owe all after it again, in order. */
+Datum
+outbox_rewind(PG_FUNCTION_ARGS)
+{
+	Ledger *ledger = ledger_argument(fcinfo);
+	int64 position = PG_GETARG_INT64(1);
+
+	settle_aside_between(ledger, position + 1, PG_INT64_MAX);
+	ledger_save(ledger);
+
+	progress_clear(ledger->subscription->id);
+	CommandCounterIncrement();
+	positions_drop_after(&ledger->progress, position);
+	progress_save(ledger->subscription->id, &ledger->progress, 0);
+	PG_RETURN_VOID();
+}
+
+Datum
+outbox_forget_ledger(PG_FUNCTION_ARGS)
+{
+	Ledger *ledger = ledger_argument(fcinfo);
+
+	settle_aside_between(ledger, 0, PG_INT64_MAX);
+	ledger_save(ledger);
+	progress_clear(ledger->subscription->id);
+	PG_RETURN_VOID();
+}
+
+/*
+ * (subscription, target): move the cursor towards a position, over messages that
+ * the subscription does not want, and return it.  One that is paused or seldom
+ * polled would otherwise pin the log for nothing.
+ */
+Datum
+outbox_catch_up(PG_FUNCTION_ARGS)
+{
+	int32 id = PG_GETARG_INT32(0);
+	int64 target = PG_GETARG_INT64(1);
+	Subscription *subscription;
+	Ledger *ledger;
+	LogScan *scan;
+	Message message;
+	int64 gap;
+
+	if (!subscription_lock(id, SUBSCRIPTION_WHOLE, false, false))
+		PG_RETURN_INT64(0);
+	if ((subscription = subscription_get(id)) == NULL)
+		PG_RETURN_INT64(target);
+
+	ledger = ledger_load(subscription);
+	scan = ledger_scan(ledger);
+	scan->limit = Min(target, scan->position + CATCH_UP_POSITIONS);
+	ledger_pass(ledger, 0,
+				ledger_next_owed(ledger, scan, &message, &gap) ? message.seq - 1 : scan->position);
+	scan_end(scan);
+	ledger_save(ledger);
+	PG_RETURN_INT64(positions_cursor(&ledger->progress));
+}

@@ -1,0 +1,127 @@
+
+-- Raises unless there is such a subscription.
+CREATE FUNCTION outbox._subscription_id(name text) RETURNS int
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'outbox_subscription_id';
+
+CREATE FUNCTION outbox._lock_subscription(id int) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_lock_subscription';
+
+-- Takes a subscription for a command: waits for those who are settling its
+-- messages, and has the relay start over afterwards.
+CREATE FUNCTION outbox._take_subscription(name text) RETURNS int
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    taken int := outbox._subscription_id(name);
+BEGIN
+    PERFORM outbox._lock_subscription(taken);
+    UPDATE outbox.subscription SET revision = revision + 1 WHERE id = taken;
+    IF NOT FOUND THEN
+        RAISE serialization_failure USING
+            MESSAGE = format('subscription "%s" was changed concurrently', name);
+    END IF;
+    RETURN taken;
+END
+$$;
+
+-- The position after which a subscription is owed the messages from "since" on.
+-- Retention stands still until this transaction ends, so it stays in the log.
+CREATE FUNCTION outbox._pin_position(since timestamptz) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    LOCK outbox.segment IN ROW EXCLUSIVE MODE;
+    RETURN coalesce(outbox._position_before(since), outbox._last_drawn());
+END
+$$;
+
+-- Deferred to the commit, which draws this transaction's own positions right after.
+CREATE FUNCTION outbox._fix_start() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    DELETE FROM outbox.starting WHERE subscription = NEW.subscription;
+    IF FOUND THEN
+        UPDATE outbox.progress SET high = drawn, ranges = ARRAY[0, drawn]
+        FROM outbox._last_drawn() drawn
+        WHERE subscription = NEW.subscription;
+    END IF;
+    RETURN NULL;
+END
+$$;
+CREATE CONSTRAINT TRIGGER fix_start AFTER INSERT ON outbox.starting
+DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION outbox._fix_start();
+ALTER TABLE outbox.starting ENABLE ALWAYS TRIGGER fix_start;
+
+-- The type is a plain composite, so a value need not have come from a constructor.
+CREATE FUNCTION outbox._admit_destination(destination outbox.destination)
+RETURNS outbox.destination
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN CASE destination.kind
+        WHEN 'pull' THEN outbox.pull(destination.options ->> 'consumer')
+        ELSE outbox._checked(destination)
+    END;
+END
+$$;
+
+CREATE FUNCTION outbox.subscribe(name text, topics text, destination outbox.destination,
+                                 match jsonb DEFAULT NULL, since timestamptz DEFAULT NULL,
+                                 retry outbox.backoff DEFAULT outbox.backoff(),
+                                 forward boolean DEFAULT false)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    attributes text := outbox._attributes(match);
+    created int;
+BEGIN
+    PERFORM outbox._require(name, 'name'), outbox._require(topics, 'topics'),
+            outbox._require(destination, 'destination'), outbox._require(retry, 'retry'),
+            outbox._require(forward, 'forward'), outbox._check_topics(topics);
+    IF name !~ '^\S([^[:cntrl:]]*\S)?$' OR octet_length(name) > 255 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('invalid subscription name "%s"', left(name, 255)),
+            HINT = 'Give 1 to 255 bytes, with no control character and no space at either end.';
+    END IF;
+    IF match @? '$.* ? (@ == null)' THEN
+        RAISE null_value_not_allowed USING
+            MESSAGE = format('match %s asks for a null attribute', match),
+            HINT = 'Give each attribute the value that it must have.';
+    END IF;
+    destination := outbox._admit_destination(destination);
+    retry := outbox.backoff(retry.first, retry.max, retry.give_up_after);
+
+    INSERT INTO outbox.subscription AS s (name, topics, match, kind, options, retry, forward)
+    VALUES (name, topics, attributes, destination.kind, destination.options, retry, forward)
+    ON CONFLICT ON CONSTRAINT subscription_name_key DO NOTHING
+    RETURNING s.id INTO created;
+
+    IF created IS NOT NULL THEN
+        INSERT INTO outbox.progress
+        SELECT created, start, ARRAY[0, start] FROM outbox._pin_position(since) start;
+        INSERT INTO outbox.starting SELECT created WHERE since IS NULL;
+    ELSIF NOT EXISTS (
+        SELECT FROM outbox.subscription s
+        WHERE s.name = name
+          AND (s.topics, s.match, s.kind, s.options, s.retry, s.forward) IS NOT DISTINCT FROM
+              (topics, attributes, destination.kind, destination.options, retry, forward))
+    THEN
+        PERFORM outbox._take_subscription(name);
+        UPDATE outbox.subscription s
+        SET (topics, match, kind, options, retry, forward) =
+            (topics, attributes, destination.kind, destination.options, retry, forward)
+        WHERE s.name = name;
+        DELETE FROM outbox.outage WHERE subscription = outbox._subscription_id(name);
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION outbox.subscribe IS
+    'Delivers the messages of some topics to a destination. Run again, it updates the subscription.';
+
+-- For the relay, which must not wait for a row: a pause that it misses, it asks for again.
+CREATE FUNCTION outbox._report_outage(id int, error text, gone boolean) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM outbox.outage WHERE subscription = id;
+    INSERT INTO outbox.outage SELECT id, error WHERE error IS NOT NULL;
+    UPDATE outbox.subscription s SET paused = true, revision = revision + 1
+    WHERE s.id = (SELECT l.id FROM outbox.subscription l WHERE l.id = _report_outage.id AND gone
+                  FOR NO KEY UPDATE SKIP LOCKED);
+$$;

@@ -1,0 +1,215 @@
+/*
+ * subscription.c
+ *		A subscription's definition, and its lock.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/fmgroids.h"
+
+#include "common/arguments.h"
+#include "common/rows.h"
+#include "delivery/subscription.h"
+#include "log/attributes.h"
+
+PG_FUNCTION_INFO_V1(outbox_subscription_id);
+PG_FUNCTION_INFO_V1(outbox_lock_subscription);
+
+/* The columns of outbox.subscription. */
+enum
+{
+	COLUMN_ID,
+	COLUMN_NAME,
+	COLUMN_TOPICS,
+	COLUMN_MATCH,
+	COLUMN_KIND,
+	COLUMN_OPTIONS,
+	COLUMN_RETRY,
+	COLUMN_FORWARD,
+	COLUMN_PAUSED,
+	COLUMN_REVISION,
+	COLUMN_REPLAYS,
+};
+
+static CatalogName table = CATALOG_NAME("outbox", "subscription");
+static CatalogName id_index = CATALOG_NAME("outbox", "subscription_pkey");
+static CatalogName name_index = CATALOG_NAME("outbox", "subscription_name_key");
+
+static SubscriptionState
+read_state(RowScan *scan)
+{
+	return (SubscriptionState){
+		.paused = DatumGetBool(rows_value(scan, COLUMN_PAUSED)),
+		.revision = DatumGetInt64(rows_value(scan, COLUMN_REVISION)),
+		.replays = DatumGetInt64(rows_value(scan, COLUMN_REPLAYS)),
+	};
+}
+
+static Subscription *
+read_row(RowScan *scan)
+{
+	Subscription *subscription = palloc0(sizeof(Subscription));
+
+	subscription->id = DatumGetInt32(rows_value(scan, COLUMN_ID));
+	subscription->name = TextDatumGetCString(rows_value(scan, COLUMN_NAME));
+	subscription->topics =
+		topics_compile(slice_of_text(DatumGetTextPP(rows_value(scan, COLUMN_TOPICS))));
+	if (!rows_is_null(scan, COLUMN_MATCH))
+		subscription->match = slice_of_cstring(TextDatumGetCString(rows_value(scan, COLUMN_MATCH)));
+	subscription->kind = TextDatumGetCString(rows_value(scan, COLUMN_KIND));
+	subscription->mode = strcmp(subscription->kind, "pull") == 0	  ? SUBSCRIPTION_PULL
+						 : strcmp(subscription->kind, "handler") == 0 ? SUBSCRIPTION_HANDLER
+																	  : SUBSCRIPTION_PUSH;
+	subscription->options = DatumGetJsonbPCopy(rows_value(scan, COLUMN_OPTIONS));
+	subscription->retry = backoff_from_datum(rows_value(scan, COLUMN_RETRY));
+	subscription->forward = DatumGetBool(rows_value(scan, COLUMN_FORWARD));
+	subscription->state = read_state(scan);
+	return subscription;
+}
+
+static RowScan *
+begin_scan(CatalogName *index, ScanKey key)
+{
+	return rows_scan(rows_open(&table, AccessShareLock), index, NULL, key ? 1 : 0, key);
+}
+
+static RowScan *
+begin_id_scan(int32 id)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(id));
+	return begin_scan(&id_index, &key);
+}
+
+Subscription *
+subscription_get(int32 id)
+{
+	RowScan *scan = begin_id_scan(id);
+	Subscription *subscription = rows_next(scan) ? read_row(scan) : NULL;
+
+	rows_end_and_close(scan);
+	return subscription;
+}
+
+bool
+subscription_get_state(int32 id, SubscriptionState *state)
+{
+	RowScan *scan = begin_id_scan(id);
+	bool found = rows_next(scan);
+
+	if (found)
+		*state = read_state(scan);
+	rows_end_and_close(scan);
+	return found;
+}
+
+Subscription *
+subscription_named(Datum name)
+{
+	Subscription *subscription;
+	ScanKeyData key;
+	RowScan *scan;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_TEXTEQ, name);
+	scan = begin_scan(&name_index, &key);
+	if (!rows_next(scan))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("subscription \"%s\" does not exist", TextDatumGetCString(name)),
+				errhint("The view outbox.status lists the subscriptions."));
+	subscription = read_row(scan);
+	rows_end_and_close(scan);
+	return subscription;
+}
+
+List *
+subscription_list(void)
+{
+	RowScan *scan = begin_scan(&id_index, NULL);
+	List *subscriptions = NIL;
+
+	while (rows_next(scan))
+		subscriptions = lappend(subscriptions, read_row(scan));
+	rows_end_and_close(scan);
+	return subscriptions;
+}
+
+/* The HTTP binding turns every attribute into text, so 7 and "7" are the same value. */
+static Slice
+unquoted(Slice json)
+{
+	return json.len >= 2 && json.data[0] == '"' ? (Slice){json.data + 1, json.len - 2} : json;
+}
+
+static bool
+attributes_match(Slice wanted, Slice attributes)
+{
+	Slice name;
+	Slice value;
+
+	while (attributes_next(&wanted, &name, &value))
+	{
+		Slice found = attributes_find(attributes, name);
+
+		if (found.data == NULL || !slice_equals(unquoted(found), unquoted(value)))
+			return false;
+	}
+	return true;
+}
+
+bool
+subscription_wants(const Subscription *subscription, const Message *message)
+{
+	if (message->origin == MESSAGE_ADDRESSED)
+		return slice_equals(message->address, slice_of_cstring(subscription->name));
+	if (message->origin == MESSAGE_RECEIVED && subscription->mode == SUBSCRIPTION_PUSH &&
+		!subscription->forward && strcmp(subscription->kind, "notify") != 0)
+		return false;
+	return topics_match(subscription->topics, message->topic) &&
+		   (subscription->match.len == 0 ||
+			attributes_match(subscription->match, message->attributes));
+}
+
+/* FNV-1a.  The result is stored, and PostgreSQL's own hashes depend on the byte order. */
+int64
+subscription_strand(const Message *message)
+{
+	uint64 hash = UINT64CONST(0xcbf29ce484222325);
+
+	if (message->key.data == NULL)
+		return -message->seq;
+	for (int i = 0; i < message->key.len; i++)
+		hash = (hash ^ (unsigned char) message->key.data[i]) * UINT64CONST(0x100000001b3);
+	return (int64) ((hash ^ hash >> 32) & PG_INT64_MAX);
+}
+
+/* An object lock whose class is our table: no advisory lock of a user can collide with it. */
+bool
+subscription_lock(int32 id, int part, bool exclusive, bool wait)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, catalog_relid(&table), id, part);
+	return LockAcquire(&tag, exclusive ? ExclusiveLock : RowShareLock, false, !wait) !=
+		   LOCKACQUIRE_NOT_AVAIL;
+}
+
+void
+subscription_unlock(int32 id)
+{
+	UnlockDatabaseObject(catalog_relid(&table), id, SUBSCRIPTION_WHOLE, RowShareLock);
+}
+
+Datum
+outbox_subscription_id(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT32(subscription_named(arguments_require(fcinfo, 0, "name"))->id);
+}
+
+Datum
+outbox_lock_subscription(PG_FUNCTION_ARGS)
+{
+	subscription_lock(PG_GETARG_INT32(0), SUBSCRIPTION_WHOLE, true, true);
+	PG_RETURN_VOID();
+}
