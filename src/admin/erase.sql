@@ -1,0 +1,38 @@
+
+-- Stored lines with a key's messages blanked; NULL if that changes nothing.
+CREATE FUNCTION outbox._erase_lines(lines text, key text) RETURNS text
+LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'outbox_erase_lines';
+
+CREATE FUNCTION outbox.erase(key text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outbox._require(key, 'key');
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RAISE invalid_transaction_state USING
+            MESSAGE = 'cannot erase in a transaction that keeps its snapshot',
+            DETAIL = 'It would miss the copies of messages that were made since.',
+            HINT = 'Use the isolation level READ COMMITTED.';
+    END IF;
+
+    -- In the order in which messages move: from delayed to the log, and from there aside.
+    UPDATE outbox.delayed SET line = outbox._erase_lines(line, key)
+    WHERE outbox._erase_lines(line, key) IS NOT NULL;
+    FOR generation IN 0 .. 7 LOOP
+        EXECUTE format('UPDATE %s SET lines = outbox._erase_lines(lines, $1) '
+                       'WHERE outbox._erase_lines(lines, $1) IS NOT NULL',
+                       outbox._segment_table(generation))
+        USING key;
+    END LOOP;
+
+    -- This also has the relay drop the messages that it has in memory.
+    PERFORM outbox._take_subscription(name) FROM (SELECT name FROM outbox.subscription ORDER BY id) s;
+    UPDATE outbox.hold h SET last_error = 'erased'
+    FROM outbox.aside a
+    WHERE (a.subscription, a.strand, a.seq) = (h.subscription, h.strand, h.seq)
+      AND h.last_error IS NOT NULL AND outbox._erase_lines(a.line, key) IS NOT NULL;
+    UPDATE outbox.aside SET line = outbox._erase_lines(line, key)
+    WHERE outbox._erase_lines(line, key) IS NOT NULL;
+END
+$$;
+COMMENT ON FUNCTION outbox.erase IS
+    'Blanks the payload and attributes of every message with this key, wherever it is kept.';

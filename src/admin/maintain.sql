@@ -1,0 +1,44 @@
+
+-- Whether every subscription is done with the log up to a position.
+CREATE FUNCTION outbox._all_have_passed(seq bigint) RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT NOT EXISTS (
+        SELECT FROM outbox.subscription s
+        WHERE CASE WHEN EXISTS (SELECT FROM outbox.progress p
+                                WHERE p.subscription = s.id AND p.high >= seq AND p.ranges[2] >= seq)
+                   THEN false
+                   ELSE outbox._catch_up(s.id, seq) < seq END)
+$$;
+
+-- One short piece of housekeeping, which waits for nobody.  False if there was nothing to do.
+CREATE FUNCTION outbox._maintain_step() RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- An older snapshot could miss a new subscription.
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RAISE invalid_transaction_state USING
+            MESSAGE = 'cannot maintain the log in a transaction that keeps its snapshot',
+            HINT = 'Use CALL outbox.maintain().';
+    END IF;
+    IF outbox._halt_state() = 2 THEN
+        RETURN false;
+    END IF;
+    RETURN outbox._turn_ring(current_setting('outbox_saga.log_retention')::interval,
+                             'outbox._all_have_passed');
+END
+$$;
+
+-- A procedure that commits can have neither SECURITY DEFINER nor SET.
+CREATE PROCEDURE outbox.maintain()
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- Under steady writes and a short retention there would always be another step.
+    FOR step IN 1 .. 1000 LOOP
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        EXIT WHEN NOT outbox._maintain_step();
+    END LOOP;
+END
+$$;
+COMMENT ON PROCEDURE outbox.maintain IS
+    'Removes what is settled and past retention. The relay does this by itself, too.';
