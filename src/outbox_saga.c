@@ -13,6 +13,7 @@
 #include "log/buffer.h"
 #include "log/ring.h"
 #include "log/write.h"
+#include "saga/runner.h"
 #include "worker/board.h"
 #include "worker/halt.h"
 #include "worker/launcher.h"
@@ -43,4 +44,5 @@ _PG_init(void)
 	board_init();
 	launcher_init();
 	utility_init();
+	runner_init();
 }

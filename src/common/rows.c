@@ -13,6 +13,7 @@
 #include "catalog/pg_am.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
@@ -101,17 +102,62 @@ rows_end_and_close(RowScan *scan)
 	rows_close(rel);
 }
 
-bool
-rows_try_lock(RowScan *scan)
+static bool
+lock_row(RowScan *scan, LockWaitPolicy policy)
 {
 	ItemPointerData row = scan->slot->tts_tid;
 	TM_FailureData failure;
 
 	if (table_tuple_lock(scan->rel, &row, scan->snapshot, scan->slot, GetCurrentCommandId(true),
-						 LockTupleExclusive, LockWaitSkip, 0, &failure) != TM_Ok)
+						 LockTupleExclusive, policy, 0, &failure) != TM_Ok)
 		return false;
 	slot_getallattrs(scan->slot);
 	return true;
+}
+
+bool
+rows_try_lock(RowScan *scan)
+{
+	return lock_row(scan, LockWaitSkip);
+}
+
+bool
+rows_lock(RowScan *scan)
+{
+	return lock_row(scan, LockWaitBlock);
+}
+
+TransactionId
+rows_writer(Relation rel, CatalogName *index, int nkeys, ScanKey keys)
+{
+	Relation index_rel = index_open(catalog_relid(index), AccessShareLock);
+	TupleTableSlot *slot = table_slot_create(rel, NULL);
+	TransactionId writer = InvalidTransactionId;
+	SnapshotData dirty;
+	IndexScanDesc scan;
+
+	InitDirtySnapshot(dirty);
+	scan = compat_index_beginscan(rel, index_rel, &dirty, nkeys);
+	index_rescan(scan, keys, nkeys, NULL, 0);
+	if (index_getnext_slot(scan, ForwardScanDirection, slot))
+		writer = TransactionIdIsValid(dirty.xmin) ? dirty.xmin : dirty.xmax;
+	ExecDropSingleTupleTableSlot(slot);
+	index_endscan(scan);
+	index_close(index_rel, AccessShareLock);
+	return writer;
+}
+
+char *
+rows_cstring(RowScan *scan, int column)
+{
+	return rows_is_null(scan, column) ? NULL : TextDatumGetCString(rows_value(scan, column));
+}
+
+void
+rows_set_cstring(Datum *values, bool *nulls, int column, const char *string)
+{
+	nulls[column] = string == NULL;
+	values[column] = string ? CStringGetTextDatum(string) : (Datum) 0;
 }
 
 void

@@ -61,6 +61,16 @@ rows_is_null(RowScan *scan, int column)
 /* Lock the current row, unless somebody holds it or has changed it. */
 extern bool rows_try_lock(RowScan *scan);
 
+/* Wait for the current row's lock.  False if its holder has changed it: scan again. */
+extern bool rows_lock(RowScan *scan);
+
+/* Another transaction, still open, that has written the row with these keys; or none. */
+extern TransactionId rows_writer(Relation rel, CatalogName *index, int nkeys, ScanKey keys);
+
+/* A text column as a new C string, and back.  NULL stands for NULL. */
+extern char *rows_cstring(RowScan *scan, int column);
+extern void rows_set_cstring(Datum *values, bool *nulls, int column, const char *string);
+
 /* The caller must keep concurrent writers away from a row that it changes. */
 extern void rows_insert(Relation rel, Datum *values, bool *nulls);
 extern void rows_update(Relation rel, ItemPointer row, Datum *values, bool *nulls);

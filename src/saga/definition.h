@@ -1,0 +1,42 @@
+/*
+ * definition.h
+ *		One version of a saga's steps, in memory.
+ */
+#ifndef OUTBOX_SAGA_DEFINITION_H
+#define OUTBOX_SAGA_DEFINITION_H
+
+#include "common/backoff.h"
+#include "saga/transition.h"
+#include "worker/routine.h"
+
+typedef struct Action
+{
+	Routine routine;
+	const char *role;
+} Action;
+
+typedef struct Step
+{
+	const char *name;
+	Action actions[SAGA_PHASES];
+	Backoff retry;
+	Datum only_if;		/* a jsonpath, or 0 */
+	const char *result; /* or NULL */
+} Step;
+
+typedef struct Definition
+{
+	int64 id;
+	const char *name;
+	int64 timeout; /* 0 if there is none */
+	SagaPlan plan;
+	Step *steps;
+} Definition;
+
+/* Definitions last as long as the process.  NULL if a restore has yet to load it. */
+extern const Definition *definition_get(int64 id);
+
+/* The newest version.  Raises if there is none. */
+extern const Definition *definition_find(text *name);
+
+#endif

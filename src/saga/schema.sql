@@ -1,0 +1,106 @@
+
+CREATE SCHEMA saga;
+COMMENT ON SCHEMA saga IS 'Run a series of steps to the end, or compensate those that ran.';
+
+CREATE TYPE saga.action AS (kind text, routine text);
+COMMENT ON TYPE saga.action IS 'What a step or a compensation does; made by saga.call().';
+
+-- only_if is a jsonpath, kept as text because that can be compared.
+CREATE TYPE saga.step AS (name text, action saga.action, compensation saga.action, pivot boolean,
+                          timeout interval, retry outbox.backoff, only_if text, result text);
+COMMENT ON TYPE saga.step IS 'One step of a saga; made by saga.step().';
+
+-- The C code knows these tables' columns by position.  There are no foreign keys,
+-- since a parallel restore loads tables in any order.
+
+-- Rows never change and an id is never used again, so backends cache by it.
+CREATE SEQUENCE saga.definition_id;
+CREATE TABLE saga.definition (
+    id bigint PRIMARY KEY,
+    name text COLLATE "C" NOT NULL,
+    version integer NOT NULL,
+    timeout interval,
+    defined_at timestamptz NOT NULL,
+    CONSTRAINT definition_by_name UNIQUE (name, version)
+);
+
+CREATE TABLE saga.definition_step (
+    definition bigint,
+    position integer,
+    stage integer NOT NULL, -- the steps of one stage run side by side
+    name text NOT NULL,
+    action jsonb,           -- the fields of a saga.action, and the "role" that it runs as
+    compensation jsonb,
+    pivot boolean NOT NULL,
+    timeout interval NOT NULL,
+    retry outbox.backoff,
+    only_if text,
+    result text,
+    PRIMARY KEY (definition, position)
+);
+
+-- One row for each name.  Definers update it, which makes them take turns.
+CREATE TABLE saga.definition_turn (name text PRIMARY KEY);
+
+-- Only the id is indexed, so that every update can stay on its page.
+CREATE TABLE saga.instance (
+    id uuid PRIMARY KEY,
+    definition bigint NOT NULL,
+    started_at timestamptz NOT NULL,
+    updated_at timestamptz NOT NULL,
+    deadline timestamptz NOT NULL,
+    queued_for timestamptz,     -- with queued_role, its row in saga.queue
+    events bigint NOT NULL,     -- the number of its last row in saga.history
+    position integer,           -- the step that it is at
+    culprit integer,            -- the step at which it turned back
+    attempting boolean NOT NULL, -- an attempt has begun, and no outcome is recorded
+    status text NOT NULL,
+    progress text NOT NULL,     -- a letter for each step
+    queued_role text,
+    retries bigint[],           -- position, attempts, first and next attempt, of each failing step
+    key text,
+    cause text,                 -- why it turned back
+    error text,                 -- the last failure since then, unless a success followed
+    attributes text,            -- trace and correlation, for the messages that it publishes
+    data jsonb NOT NULL
+) WITH (fillfactor = 70);
+
+CREATE TABLE saga.instance_key (
+    name text COLLATE "C",
+    key text COLLATE "C",
+    instance uuid NOT NULL,
+    data jsonb NOT NULL, -- as given at the start
+    PRIMARY KEY (name, key)
+);
+
+-- When a role's executors should look at an instance.
+CREATE TABLE saga.queue (
+    role text COLLATE "C",
+    due_at timestamptz,
+    instance uuid,
+    PRIMARY KEY (role, due_at, instance)
+);
+
+CREATE TABLE saga.event (
+    instance uuid,
+    number bigint,
+    started_at timestamptz NOT NULL,
+    finished_at timestamptz NOT NULL,
+    position integer,
+    attempt integer,
+    phase text,
+    outcome text NOT NULL,
+    sqlstate text,
+    error text,
+    result jsonb,
+    PRIMARY KEY (instance, number)
+);
+
+SELECT pg_catalog.pg_extension_config_dump('saga.definition_id', '');
+SELECT pg_catalog.pg_extension_config_dump('saga.definition', '');
+SELECT pg_catalog.pg_extension_config_dump('saga.definition_step', '');
+SELECT pg_catalog.pg_extension_config_dump('saga.definition_turn', '');
+SELECT pg_catalog.pg_extension_config_dump('saga.instance', '');
+SELECT pg_catalog.pg_extension_config_dump('saga.instance_key', '');
+SELECT pg_catalog.pg_extension_config_dump('saga.queue', '');
+SELECT pg_catalog.pg_extension_config_dump('saga.event', '');

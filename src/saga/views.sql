@@ -1,0 +1,30 @@
+
+CREATE VIEW saga.definitions AS
+SELECT d.name COLLATE "default" AS name, d.version, s.position, s.name AS step,
+       CASE WHEN s.pivot THEN 'pivot'
+            WHEN bool_or(s.pivot) OVER so_far THEN 'retriable'
+            ELSE 'compensatable' END AS kind,
+       s.action ->> 'routine' AS action, s.action ->> 'role' AS action_role,
+       s.compensation ->> 'routine' AS compensation, s.compensation ->> 'role' AS compensation_role,
+       s.timeout, s.retry, s.only_if, s.result, d.timeout AS saga_timeout, d.defined_at
+FROM saga.definition d
+JOIN saga.definition_step s ON s.definition = d.id
+WINDOW so_far AS (PARTITION BY d.id ORDER BY s.position);
+COMMENT ON VIEW saga.definitions IS 'Every step of every version of every saga.';
+
+CREATE VIEW saga.instances AS
+SELECT i.id, d.name COLLATE "default" AS name, d.version, i.key, i.status, s.name AS step, i.data,
+       coalesce(i.error, i.cause) AS error, i.started_at, i.updated_at
+FROM saga.instance i
+JOIN saga.definition d ON d.id = i.definition
+LEFT JOIN saga.definition_step s ON s.definition = i.definition AND s.position = i.position;
+COMMENT ON VIEW saga.instances IS 'Every saga that was started, and where it stands.';
+
+CREATE VIEW saga.history AS
+SELECT e.instance, d.name COLLATE "default" AS name, e.number, s.name AS step, e.phase, e.attempt,
+       e.outcome, e.error, e.sqlstate, e.result, e.started_at, e.finished_at
+FROM saga.event e
+JOIN saga.instance i ON i.id = e.instance
+JOIN saga.definition d ON d.id = i.definition
+LEFT JOIN saga.definition_step s ON s.definition = i.definition AND s.position = e.position;
+COMMENT ON VIEW saga.history IS 'Every attempt and timeout of every saga; "number" gives the order.';
