@@ -64,6 +64,8 @@ typedef struct Board
 {
 	LWLock *lock;
 	Latch *launcher;
+	bool stirred;  /* an executor has left its rest since the launcher last looked */
+	bool watching; /* the launcher will look again soon, uncalled */
 	uint64 tickets;
 	ConditionVariable progress[BOARD_CHANNELS]; /* by database, for SQL functions that wait */
 

@@ -400,6 +400,10 @@ outbox_launcher_main(Datum arg)
 		unsurveyed = survey(unsurveyed, now);
 		if (settings_enabled)
 			next = dispatch(GetCurrentTimestamp());
+		board->watching = board->stirred;
+		board->stirred = false;
+		if (board->watching)
+			next = Min(next, now + REINFORCE_AFTER);
 		LWLockRelease(board->lock);
 
 		next = Min(next, Max(next_survey, now + SECONDS(1)));

@@ -245,6 +245,14 @@ worker_take_news(void)
 	news = (WorkerNews){seat->woken, seat->reconfigure, seat->leave, seat->rewind};
 	seat->woken = seat->reconfigure = seat->listening = false;
 	seat->rewind = DT_NOEND;
+
+	/* The launcher has to time us: should this job be slow, others will need an executor. */
+	if (seat->busy_since == DT_NOEND && OidIsValid(seat->post->role))
+	{
+		board->stirred = true;
+		if (!board->watching)
+			board_call_launcher();
+	}
 	seat->busy_since = Min(seat->busy_since, now);
 	seat->post->due = Min(seat->post->due, now);
 	pg_atomic_exchange_u32(&seat->post->signalled, 0);
