@@ -25,13 +25,13 @@ backoff_duration(const Interval *interval)
 
 /* The type is a plain composite, so a value need not have come from outbox.backoff(). */
 static int64
-positive_field(HeapTupleHeader backoff, const char *name)
+field_at_least(HeapTupleHeader backoff, const char *name, int64 least)
 {
 	bool isnull;
 	Datum value = GetAttributeByName(backoff, name, &isnull);
 	int64 duration = isnull ? 0 : backoff_duration(DatumGetIntervalP(value));
 
-	return Max(duration, MILLISECONDS(1));
+	return Max(duration, least);
 }
 
 Backoff
@@ -40,9 +40,9 @@ backoff_from_datum(Datum value)
 	HeapTupleHeader backoff = DatumGetHeapTupleHeader(value);
 
 	return (Backoff){
-		.first = positive_field(backoff, "first"),
-		.max = positive_field(backoff, "max"),
-		.give_up_after = positive_field(backoff, "give_up_after"),
+		.first = field_at_least(backoff, "first", MILLISECONDS(1)),
+		.max = field_at_least(backoff, "max", MILLISECONDS(1)),
+		.give_up_after = field_at_least(backoff, "give_up_after", 0),
 	};
 }
 
