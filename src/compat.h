@@ -27,9 +27,12 @@
 #endif
 
 #if PG_VERSION_NUM >= 160000
-#define compat_database_aclcheck(oid, role, mode) object_aclcheck(DatabaseRelationId, oid, role, mode)
-#define compat_function_aclcheck(oid, role, mode) object_aclcheck(ProcedureRelationId, oid, role, mode)
-#define compat_schema_aclcheck(oid, role, mode) object_aclcheck(NamespaceRelationId, oid, role, mode)
+#define compat_database_aclcheck(oid, role, mode)                                                  \
+	object_aclcheck(DatabaseRelationId, oid, role, mode)
+#define compat_function_aclcheck(oid, role, mode)                                                  \
+	object_aclcheck(ProcedureRelationId, oid, role, mode)
+#define compat_schema_aclcheck(oid, role, mode)                                                    \
+	object_aclcheck(NamespaceRelationId, oid, role, mode)
 #else
 #define compat_database_aclcheck(oid, role, mode) pg_database_aclcheck(oid, role, mode)
 #define compat_function_aclcheck(oid, role, mode) pg_proc_aclcheck(oid, role, mode)

@@ -91,14 +91,14 @@ read_step(RowScan *scan, Step *step, PlanStep *planned)
 {
 	const char *only_if = rows_cstring(scan, STEP_ONLY_IF);
 
-	*step = (Step) {
+	*step = (Step){
 		.name = rows_cstring(scan, STEP_NAME),
 		.retry = rows_is_null(scan, STEP_RETRY) ? default_retry
 												: backoff_from_datum(rows_value(scan, STEP_RETRY)),
 		.only_if = only_if ? DirectFunctionCall1(jsonpath_in, CStringGetDatum(only_if)) : 0,
 		.result = rows_cstring(scan, STEP_RESULT),
 	};
-	*planned = (PlanStep) {
+	*planned = (PlanStep){
 		.stage = DatumGetInt32(rows_value(scan, STEP_STAGE)),
 		.work = {read_action(scan, STEP_ACTION, &step->actions[PHASE_ACTION]),
 				 read_action(scan, STEP_COMPENSATION, &step->actions[PHASE_COMPENSATION])},
@@ -165,9 +165,10 @@ definition_get(int64 id)
 	Definition *definition;
 
 	if (cache == NULL)
-		cache = hash_create("outbox_saga definitions", 16,
-							&(HASHCTL) {.keysize = sizeof(CacheKey), .entrysize = sizeof(CacheEntry)},
-							HASH_ELEM | HASH_BLOBS);
+		cache =
+			hash_create("outbox_saga definitions", 16,
+						&(HASHCTL){.keysize = sizeof(CacheKey), .entrysize = sizeof(CacheEntry)},
+						HASH_ELEM | HASH_BLOBS);
 	entry = hash_search(cache, &key, HASH_FIND, NULL);
 	if (entry)
 		return entry->definition;

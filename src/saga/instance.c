@@ -170,7 +170,7 @@ instance_read(RowScan *scan)
 
 	if (definition == NULL)
 		report_corruption("definition");
-	*instance = (Instance) {
+	*instance = (Instance){
 		.id = id,
 		.definition = definition,
 		.state = read_state(scan, definition->plan.nsteps),

@@ -134,7 +134,7 @@ make_move(Job *job)
 	if (job->move.kind != MOVE_ATTEMPT)
 		outcome = outcome_of_timeout(instance, &job->move, now);
 	else if (instance->attempting && !job->noted)
-		outcome = (Outcome) {
+		outcome = (Outcome){
 			.kind = OUTCOME_FAULTED,
 			.began_at = instance->updated_at,
 			.error = "the executor was terminated while it ran the step",

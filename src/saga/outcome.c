@@ -55,7 +55,7 @@ outcome_of_error(const ErrorData *error, TimestampTz began_at)
 								  : pstrdup(error->message ? error->message : "");
 
 	message[pg_mbcliplen(message, (int) strlen(message), MAX_ERROR_BYTES)] = '\0';
-	return (Outcome) {
+	return (Outcome){
 		.kind = invoke_is_refusal(error) ? OUTCOME_REFUSED : OUTCOME_FAULTED,
 		.began_at = began_at,
 		.error = message,
@@ -70,7 +70,7 @@ outcome_of_timeout(const Instance *instance, const SagaMove *move, TimestampTz n
 					   : move->phase == PHASE_ACTION ? "step \"%s\" timed out%s%s"
 													 : "compensation of step \"%s\" timed out%s%s";
 
-	return (Outcome) {
+	return (Outcome){
 		.kind = move->kind == MOVE_EXPIRE ? OUTCOME_EXPIRED : OUTCOME_TIMED_OUT,
 		.began_at = now,
 		.error = psprintf(what, instance->definition->steps[move->step].name,

@@ -61,8 +61,8 @@ queue_remove(const QueueEntry *entry)
 static QueueEntry
 current_entry(RowScan *scan, const char *role)
 {
-	return (QueueEntry) {role, DatumGetTimestampTz(rows_value(scan, QUEUE_DUE)),
-						 *DatumGetUUIDP(rows_value(scan, QUEUE_INSTANCE))};
+	return (QueueEntry){role, DatumGetTimestampTz(rows_value(scan, QUEUE_DUE)),
+						*DatumGetUUIDP(rows_value(scan, QUEUE_INSTANCE))};
 }
 
 int

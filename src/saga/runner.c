@@ -44,7 +44,7 @@ add_mark(const char *role)
 
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	mark = palloc(sizeof(QueueEntry));
-	*mark = (QueueEntry) {.role = pstrdup(role), .due = DT_NOBEGIN};
+	*mark = (QueueEntry){.role = pstrdup(role), .due = DT_NOBEGIN};
 	marks = lappend(marks, mark);
 	MemoryContextSwitchTo(caller);
 }
@@ -125,7 +125,7 @@ run(TimestampTz rewind)
 		QueueEntry *mark = list_nth(marks, i);
 
 		if (rewind <= mark->due)
-			*mark = (QueueEntry) {.role = mark->role, .due = rewind};
+			*mark = (QueueEntry){.role = mark->role, .due = rewind};
 		counts[i] = queue_read(mark, &batches[(Size) i * BATCH_SIZE], BATCH_SIZE);
 	}
 	worker_commit();

@@ -79,7 +79,8 @@ claim_key(text *name, text *key, Jsonb *data, pg_uuid_t id)
 	scan = rows_scan(rel, &keys_by_name, NULL, 2, scan_keys);
 	if (!rows_next(scan))
 		rows_insert(rel, values, nulls);
-	else if (DatumGetBool(DirectFunctionCall2(jsonb_eq, rows_value(scan, KEY_DATA), values[KEY_DATA])))
+	else if (DatumGetBool(
+				 DirectFunctionCall2(jsonb_eq, rows_value(scan, KEY_DATA), values[KEY_DATA])))
 		id = *DatumGetUUIDP(rows_value(scan, KEY_INSTANCE));
 	else
 		ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
@@ -128,9 +129,9 @@ start(FunctionCallInfo fcinfo, Jsonb *data)
 	Instance instance = {
 		.id = id_generate(now),
 		.definition = definition,
-		.state = saga_initial_state(&definition->plan,
-									palloc(definition->plan.nsteps * sizeof(Branch)),
-									definition->timeout > 0 ? now + definition->timeout : SAGA_NEVER),
+		.state =
+			saga_initial_state(&definition->plan, palloc(definition->plan.nsteps * sizeof(Branch)),
+							   definition->timeout > 0 ? now + definition->timeout : SAGA_NEVER),
 		.started_at = now,
 		.data = JsonbPGetDatum(data),
 	};

@@ -29,7 +29,7 @@ phase_of(const Branch *branch)
 static void
 set_progress(Branch *branch, Progress progress)
 {
-	*branch = (Branch) {.progress = progress};
+	*branch = (Branch){.progress = progress};
 }
 
 /* From here on there is no way back, so a refusal is only a reason to try again. */
@@ -175,7 +175,7 @@ saga_transition(const SagaPlan *plan, SagaState *state, const SagaEvent *event)
 	int culprit = state->culprit;
 
 	if (!applies(plan, state, event))
-		return (SagaEffects) {.taken = false};
+		return (SagaEffects){.taken = false};
 
 	switch (event->outcome)
 	{
@@ -204,7 +204,7 @@ saga_transition(const SagaPlan *plan, SagaState *state, const SagaEvent *event)
 	}
 
 	state->status = advance(plan, state);
-	return (SagaEffects) {
+	return (SagaEffects){
 		.taken = true,
 		.turned_back = state->culprit != culprit,
 		.halted = saga_has_halted(state->status),

@@ -103,7 +103,7 @@ call(const Routine *routine, Datum argument)
 	InvokeFunctionExecuteHook(function);
 	fmgr_info(function, &info);
 	InitFunctionCallInfoData(*fcinfo, &info, 1, InvalidOid, NULL, NULL);
-	fcinfo->args[0] = (NullableDatum) {argument, false};
+	fcinfo->args[0] = (NullableDatum){argument, false};
 
 	/* A stable routine reads with this snapshot, and must see the jobs before it. */
 	PushActiveSnapshot(GetTransactionSnapshot());

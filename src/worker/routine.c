@@ -161,9 +161,10 @@ search_by_name(const char *typed, RoutineShape shape)
 char *
 routine_resolve(const char *typed, RoutineShape shape)
 {
-	Oid function = has_argument_list(typed)
-					   ? DatumGetObjectId(DirectFunctionCall1(regprocedurein, CStringGetDatum(typed)))
-					   : search_by_name(typed, shape);
+	Oid function =
+		has_argument_list(typed)
+			? DatumGetObjectId(DirectFunctionCall1(regprocedurein, CStringGetDatum(typed)))
+			: search_by_name(typed, shape);
 	Oid schema;
 
 	if (!OidIsValid(function))
@@ -187,7 +188,7 @@ routine_parse(const char *stored, RoutineShape shape)
 	if (list_length(parts) != 2)
 		ereport(ERROR, errcode(ERRCODE_INVALID_NAME),
 				errmsg("routine name \"%s\" is not of the form schema.name", stored));
-	return (Routine) {linitial(parts), lsecond(parts), shape};
+	return (Routine){linitial(parts), lsecond(parts), shape};
 }
 
 static Oid
@@ -282,7 +283,7 @@ Datum
 outbox_routine_role(PG_FUNCTION_ARGS)
 {
 	Routine routine = routine_parse(TextDatumGetCString(arguments_require(fcinfo, 0, "routine")),
-									(RoutineShape) {.argument = PG_GETARG_OID(1)});
+									(RoutineShape){.argument = PG_GETARG_OID(1)});
 	Oid schema;
 	Oid owner = check_shape(look_up(&routine, &schema), routine.shape);
 	Oid role = PG_ARGISNULL(2) ? owner : get_role_oid(NameStr(*PG_GETARG_NAME(2)), false);

@@ -295,3 +295,47 @@ def test_large_data_passes_through(db, sagas):
     instance = db.one(f"SELECT saga.start('s', jsonb_build_object('text', {text}), 'k')")
     assert sagas.story(instance) == COMPLETED
     assert db.one(f"SELECT data ->> 'text' = {text} FROM saga.instances")
+
+
+def test_a_slow_step_delays_no_other_saga(db, sagas):
+    assert sagas.story(sagas.start()) == COMPLETED
+    db.sql("SELECT pg_advisory_lock(1)")
+    sagas.start({"a": GATE})
+    sagas.wait_at_gate()
+    assert sagas.story(sagas.start()) == COMPLETED
+
+
+def test_steps_see_each_other_in_a_serializable_database(db, sagas):
+    db.sql(f"ALTER DATABASE {db.name} SET default_transaction_isolation = serializable")
+    sees_a = (
+        "PERFORM 1 / count(*) FROM effects, saga.current() c WHERE c.instance = effects.instance"
+    )
+    instances = [sagas.start({"b": sees_a, "c": NO}) for _ in range(20)]
+    for instance in instances:
+        assert sagas.story(instance) == ["compensated", "a", "b", "undo b", "undo a"]
+    assert db.one("SELECT count(*) FROM saga.history WHERE sqlstate = '22012'") == 0
+
+
+def test_a_prepared_start_runs_once_it_is_committed(db, sagas):
+    db.sql("BEGIN")
+    instance = sagas.start()
+    db.sql("PREPARE TRANSACTION 'start'")
+    db.sql("COMMIT PREPARED 'start'")
+    assert sagas.story(instance) == COMPLETED
+
+
+def test_sagas_wait_while_all_is_paused(db, sagas):
+    db.sql("SELECT outbox.pause_all()")
+    instance = sagas.start()
+    assert db.one("SELECT saga.wait(%s, '100 ms')", [instance]) == "running"
+    db.sql("SELECT outbox.resume_all()")
+    assert sagas.story(instance) == COMPLETED
+
+
+def test_every_table_has_a_primary_key_and_is_dumped(db):
+    assert not db.column("""
+        SELECT relname FROM pg_class c, pg_extension e
+        WHERE relnamespace = 'saga'::regnamespace AND relkind IN ('r', 'S')
+          AND extname = 'outbox_saga'
+          AND (c.oid <> ALL (extconfig) OR relkind = 'r' AND NOT EXISTS (
+              SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary))""")
