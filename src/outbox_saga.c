@@ -9,13 +9,12 @@
 
 #include "common/catalog.h"
 #include "common/settings.h"
+#include "delivery/handler.h"
 #include "log/attributes.h"
 #include "log/buffer.h"
-#include "log/ring.h"
 #include "log/write.h"
 #include "saga/runner.h"
 #include "worker/board.h"
-#include "worker/halt.h"
 #include "worker/launcher.h"
 #include "worker/utility.h"
 #include "worker/wake.h"
@@ -29,18 +28,17 @@ _PG_init(void)
 {
 	settings_init();
 	catalog_init();
-	halt_init();
 	wake_init();
 
 	attributes_init();
 	buffer_init();
-	ring_init();
 	write_init();
 
 	/* Without a preload, messages are still written; they wait for the workers. */
 	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
 		return;
 
+	handler_init();
 	board_init();
 	launcher_init();
 	utility_init();

@@ -24,6 +24,7 @@
 #include "common/catalog.h"
 
 static uint64 generation = 1;
+static CatalogName *watched;
 
 static struct
 {
@@ -37,6 +38,8 @@ static void
 forget_all(Datum arg, Oid relid)
 {
 	generation++;
+	for (CatalogName *table = watched; table; table = table->next_watched)
+		table->version += !OidIsValid(relid) || relid == table->relid;
 }
 
 void
@@ -120,6 +123,19 @@ catalog_relid(CatalogName *name)
 		name->generation = loaded_at;
 	}
 	return name->relid;
+}
+
+uint64
+catalog_table_version(CatalogName *table)
+{
+	if (table->version == 0)
+	{
+		table->version = 1;
+		table->next_watched = watched;
+		watched = table;
+	}
+	catalog_relid(table);
+	return table->version;
 }
 
 CatalogCaller

@@ -12,6 +12,8 @@ typedef struct CatalogName
 	const char *name;
 	Oid relid;
 	uint64 generation;
+	uint64 version;
+	struct CatalogName *next_watched;
 } CatalogName;
 
 #define CATALOG_NAME(schema_, name_) {.schema = (schema_), .name = (name_)}
@@ -30,6 +32,12 @@ extern void catalog_init(void);
 extern Oid catalog_extension(void);
 extern const char *catalog_version(void);
 extern Oid catalog_relid(CatalogName *name);
+
+/*
+ * For a table that processes cache, and that has the trigger outbox._reconfigure():
+ * a number, never 0, that changes once this process has heard of a write to it.
+ */
+extern uint64 catalog_table_version(CatalogName *table);
 
 /*
  * Bracket SQL that must run as the extension's owner, with a safe search_path.

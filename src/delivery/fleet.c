@@ -45,7 +45,7 @@ mark_stopping(void)
 
 /* Both lists are in order of id. */
 void
-fleet_reconfigure(int64 durable, bool halted, TimestampTz now)
+fleet_reconfigure(bool halted, TimestampTz now)
 {
 	List *subscriptions = subscription_list();
 	List *old = couriers;

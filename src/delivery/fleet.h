@@ -16,7 +16,7 @@ typedef struct FleetOutlook
 } FleetOutlook;
 
 /* These two need a transaction.  "durable" is how far the log may be read. */
-extern void fleet_reconfigure(int64 durable, bool halted, TimestampTz now);
+extern void fleet_reconfigure(bool halted, TimestampTz now);
 extern void fleet_keep_books(int64 durable, TimestampTz now);
 
 /* Start and move the flights, and return when to do so again.  Resets the current context. */

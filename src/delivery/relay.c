@@ -16,6 +16,7 @@
 #include "common/query.h"
 #include "common/settings.h"
 #include "delivery/fleet.h"
+#include "delivery/watch.h"
 #include "destination/sockets.h"
 #include "log/delayed.h"
 #include "log/frontier.h"
@@ -108,7 +109,8 @@ work_in_database(Relay *relay, TimestampTz now)
 		relay->halt = halt_state();
 		if (relay->halt == HALT_COPY)
 			worker_leave(DT_NOEND);
-		fleet_reconfigure(relay->durable, relay->halt != HALT_NONE, now);
+		fleet_reconfigure(relay->halt != HALT_NONE, now);
+		watch_reconfigure(relay->durable, relay->halt != HALT_NONE);
 		if (relay->halt == HALT_NONE)
 			executor_survey();
 	}
@@ -116,6 +118,7 @@ work_in_database(Relay *relay, TimestampTz now)
 	relay->delayed_at = delayed_release(now, relay->rewind);
 	relay->rewind = DT_NOEND;
 	fleet_keep_books(relay->durable, now);
+	watch_log(relay->durable);
 	worker_commit();
 }
 

@@ -17,6 +17,7 @@ SELECT pg_catalog.pg_extension_config_dump('outbox.subscription_id_seq', '');
 
 CREATE TRIGGER reconfigure AFTER INSERT OR UPDATE OR DELETE ON outbox.subscription
 FOR EACH ROW EXECUTE FUNCTION outbox._reconfigure();
+ALTER TABLE outbox.subscription ENABLE ALWAYS TRIGGER reconfigure;
 
 -- The ledger: see the README in src/delivery.
 CREATE TABLE outbox.progress (

@@ -57,6 +57,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN CASE destination.kind
         WHEN 'pull' THEN outbox.pull(destination.options ->> 'consumer')
+        WHEN 'handler' THEN outbox._admit_handler(destination.options)
         ELSE outbox._checked(destination)
     END;
 END

@@ -135,6 +135,12 @@ subscription_list(void)
 	return subscriptions;
 }
 
+uint64
+subscription_version(void)
+{
+	return catalog_table_version(&table);
+}
+
 /* The HTTP binding turns every attribute into text, so 7 and "7" are the same value. */
 static Slice
 unquoted(Slice json)

@@ -48,6 +48,9 @@ extern Subscription *subscription_named(Datum name);
 extern List *subscription_list(void);
 extern bool subscription_get_state(int32 id, SubscriptionState *state);
 
+/* Changes whenever any subscription does. */
+extern uint64 subscription_version(void);
+
 extern bool subscription_wants(const Subscription *subscription, const Message *message);
 
 /* Non-negative for a key; a message without one is a strand of its own. */

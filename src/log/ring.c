@@ -9,9 +9,6 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "commands/trigger.h"
-#include "storage/lmgr.h"
-#include "utils/inval.h"
 #include "utils/timestamp.h"
 
 #include "common/slice.h"
@@ -19,8 +16,6 @@
 
 #define SEGMENT_NAMES(n)                                                                           \
 	{CATALOG_NAME("outbox", "log_" #n), CATALOG_NAME("outbox", "log_" #n "_pkey")}
-
-PG_FUNCTION_INFO_V1(outbox_ring_changed);
 
 /* The columns of outbox.segment. */
 enum
@@ -42,30 +37,6 @@ static struct
 	SEGMENT_NAMES(0), SEGMENT_NAMES(1), SEGMENT_NAMES(2), SEGMENT_NAMES(3),
 	SEGMENT_NAMES(4), SEGMENT_NAMES(5), SEGMENT_NAMES(6), SEGMENT_NAMES(7),
 };
-
-/* The segment that writers use, cached until outbox.segment is invalidated. */
-static CatalogName *current;
-static bool current_is_valid;
-
-static void
-forget_current(Datum arg, Oid relid)
-{
-	if (!OidIsValid(relid) || relid == segment_table.relid)
-		current_is_valid = false;
-}
-
-void
-ring_init(void)
-{
-	CacheRegisterRelcacheCallback(forget_current, (Datum) 0);
-}
-
-Datum
-outbox_ring_changed(PG_FUNCTION_ARGS)
-{
-	CacheInvalidateRelcacheByRelid(catalog_relid(&segment_table));
-	return PointerGetDatum(NULL);
-}
 
 static void
 add_segment(Ring *ring, int64 generation, int64 last_seq)
@@ -109,24 +80,26 @@ ring_load(Ring *ring, Snapshot snapshot)
 Relation
 ring_open_current(void)
 {
+	static CatalogName *current;
+	static uint64 cached_version;
+
 	for (;;)
 	{
+		uint64 version = catalog_table_version(&segment_table);
 		Relation segment;
 
-		if (!current_is_valid || current == NULL)
+		if (version != cached_version)
 		{
 			Ring ring;
 
-			/* In this order, neither an error nor an invalidation leaves a stale answer. */
-			current = NULL;
-			current_is_valid = true;
 			ring_load(&ring, NULL);
 			current = ring.segments[ring.nsegments - 1].table;
+			cached_version = version;
 		}
 
 		/* Taking the lock brings in any invalidation. */
 		segment = rows_open(current, RowExclusiveLock);
-		if (current_is_valid)
+		if (catalog_table_version(&segment_table) == version)
 			return segment;
 		table_close(segment, RowExclusiveLock);
 	}

@@ -34,8 +34,6 @@ typedef struct Ring
 	Segment segments[RING_SIZE];
 } Ring;
 
-extern void ring_init(void);
-
 /* A NULL snapshot stands for what is committed now. */
 extern void ring_load(Ring *ring, Snapshot snapshot);
 

@@ -59,10 +59,9 @@ CREATE TABLE outbox.segment (
 );
 SELECT pg_catalog.pg_extension_config_dump('outbox.segment', '');
 
-CREATE FUNCTION outbox._ring_changed() RETURNS trigger
-LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_ring_changed';
-CREATE TRIGGER ring_changed AFTER INSERT ON outbox.segment
-FOR EACH STATEMENT EXECUTE FUNCTION outbox._ring_changed();
+CREATE TRIGGER reconfigure AFTER INSERT ON outbox.segment
+FOR EACH ROW EXECUTE FUNCTION outbox._reconfigure();
+ALTER TABLE outbox.segment ENABLE ALWAYS TRIGGER reconfigure;
 
 -- The log has no hole up to here.  It spares a new relay a long scan, so it is not dumped.
 CREATE TABLE outbox.frontier (seq bigint PRIMARY KEY);

@@ -150,7 +150,7 @@ board_forget(Post *post)
 	post->database = post->role = post->extension = InvalidOid;
 	post->due = DT_NOEND;
 	post->not_before = 0;
-	post->failures = post->holder = 0;
+	post->failures = post->holder = post->casualty.owner = 0;
 	post->unreachable = post->doubted = false;
 	pg_atomic_write_u32(&post->signalled, 0);
 }
@@ -163,6 +163,13 @@ board_vacate(Seat *seat, bool failed)
 
 	seat->post = NULL;
 	seat->pid = 0;
+	if (seat->job.owner != 0)
+	{
+		post->casualty = seat->job;
+		post->died_at = GetCurrentTimestamp();
+	}
+	if (!failed && post->due != DT_NOEND)
+		board_wake(post->database, post->role, post->due, false); /* those who stay take over */
 	if (failed)
 	{
 		post->failures++;

@@ -20,6 +20,8 @@
 #include "storage/latch.h"
 #include "storage/lwlock.h"
 
+#include "worker/worker.h"
+
 #define BOARD_POSTS 4096
 #define BOARD_CHANNELS 32
 
@@ -35,6 +37,9 @@ typedef struct Post
 	bool doubted;			/* the launcher is to check that the database still exists */
 	int holder;				/* the PID of a backend that needs the database to itself */
 
+	WorkerJob casualty; /* what a worker was calling when it died */
+	TimestampTz died_at;
+
 	/* For a relay only. */
 	pg_atomic_uint32 signalled; /* woken since it last looked, so others need not */
 	Oid extension;				/* the installation that "durable" belongs to */
@@ -49,6 +54,7 @@ typedef struct Seat
 	Latch *latch;
 	bool stand_in; /* see worker_is_stand_in() */
 
+	WorkerJob job;
 	TimestampTz seated_at;
 	TimestampTz busy_since; /* DT_NOEND while it has nothing to do */
 	bool listening;			/* asleep, and wants its latch set */

@@ -4,54 +4,42 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
 #include "utils/inval.h"
 
-#include "common/query.h"
 #include "common/rows.h"
 #include "worker/halt.h"
-#include "worker/wake.h"
 
-PG_FUNCTION_INFO_V1(outbox_halt_changed);
-
-static CatalogName halt_table = CATALOG_NAME("outbox", "halt");
-
-static Halt state;
-static uint64 changes = 1;
-static uint64 loaded_at;
-
-static void
-forget_state(Datum arg, Oid relid)
-{
-	if (!OidIsValid(relid) || relid == halt_table.relid)
-		changes++;
-}
-
-void
-halt_init(void)
-{
-	CacheRegisterRelcacheCallback(forget_state, (Datum) 0);
-}
+PG_FUNCTION_INFO_V1(outbox_halt_state);
 
 Halt
 halt_state(void)
 {
-	AcceptInvalidationMessages();
-	if (loaded_at != changes)
-	{
-		uint64 before;
+	static CatalogName halt_table = CATALOG_NAME("outbox", "halt");
+	static CatalogName halt_index = CATALOG_NAME("outbox", "halt_pkey");
+	static uint64 cached_version;
+	static Halt state;
+	uint64 version;
 
-		catalog_relid(&halt_table);
-		before = changes;
-		state = (Halt) DatumGetInt32(query_value("SELECT outbox._halt_state()", 0, NULL, NULL));
-		loaded_at = before;
+	AcceptInvalidationMessages();
+	version = catalog_table_version(&halt_table);
+	if (version != cached_version)
+	{
+		RowScan *scan =
+			rows_scan(rows_open(&halt_table, AccessShareLock), &halt_index, NULL, 0, NULL);
+
+		/* 'copy' sorts first. */
+		state = !rows_next(scan)												? HALT_NONE
+				: strcmp(TextDatumGetCString(rows_value(scan, 0)), "copy") == 0 ? HALT_COPY
+																				: HALT_PAUSED;
+		rows_end_and_close(scan);
+		cached_version = version;
 	}
 	return state;
 }
 
 Datum
-outbox_halt_changed(PG_FUNCTION_ARGS)
+outbox_halt_state(PG_FUNCTION_ARGS)
 {
-	CacheInvalidateRelcacheByRelid(catalog_relid(&halt_table));
-	wake_to_reconfigure();
-	return PointerGetDatum(NULL);
+	PG_RETURN_INT32(halt_state());
 }

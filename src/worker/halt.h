@@ -12,8 +12,6 @@ typedef enum Halt
 	HALT_COPY,	 /* and do not touch the log either, which may be half loaded */
 } Halt;
 
-extern void halt_init(void);
-
 /* Cheap enough for every transaction. */
 extern Halt halt_state(void);
 

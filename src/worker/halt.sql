@@ -1,9 +1,7 @@
 
 -- As the enum Halt in halt.h.
 CREATE FUNCTION outbox._halt_state() RETURNS int
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT coalesce(max(CASE reason WHEN 'copy' THEN 2 ELSE 1 END), 0) FROM outbox.halt
-$$;
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'outbox_halt_state';
 
 CREATE FUNCTION outbox.pause_all() RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

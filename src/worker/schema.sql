@@ -1,5 +1,5 @@
 
--- A statement trigger for the tables that the relay keeps in memory.
+-- A trigger for the tables that processes keep in memory.
 CREATE FUNCTION outbox._reconfigure() RETURNS trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_reconfigure';
 
@@ -10,8 +10,6 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_wake';
 -- Why this database's workers hold still.  Not dumped: a restore makes a copy, whatever was here.
 CREATE TABLE outbox.halt (reason text PRIMARY KEY CHECK (reason IN ('paused', 'copy')));
 
-CREATE FUNCTION outbox._halt_changed() RETURNS trigger
-LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_halt_changed';
-CREATE TRIGGER halt_changed AFTER INSERT OR DELETE ON outbox.halt
-FOR EACH STATEMENT EXECUTE FUNCTION outbox._halt_changed();
-ALTER TABLE outbox.halt ENABLE ALWAYS TRIGGER halt_changed;
+CREATE TRIGGER reconfigure AFTER INSERT OR DELETE ON outbox.halt
+FOR EACH ROW EXECUTE FUNCTION outbox._reconfigure();
+ALTER TABLE outbox.halt ENABLE ALWAYS TRIGGER reconfigure;

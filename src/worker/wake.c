@@ -5,8 +5,10 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "commands/trigger.h"
 #include "fmgr.h"
 #include "miscadmin.h"
+#include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
@@ -134,23 +136,20 @@ wake_for_log(void)
 }
 
 void
-wake_to_reconfigure(void)
-{
-	pending.reconfigure = true;
-}
-
-void
 wake_for_anything(void)
 {
 	wake_locked(WAKE_RELAY, DT_NOBEGIN, true);
 	wake_announce();
 }
 
-/* A statement trigger for the tables that the relay keeps in memory. */
+/* A trigger for the tables that processes keep in memory. */
 Datum
 outbox_reconfigure(PG_FUNCTION_ARGS)
 {
-	wake_to_reconfigure();
+	if (!CALLED_AS_TRIGGER(fcinfo))
+		elog(ERROR, "not called as a trigger");
+	CacheInvalidateRelcache(((TriggerData *) fcinfo->context)->tg_relation);
+	pending.reconfigure = true;
 	return PointerGetDatum(NULL);
 }
 

@@ -29,9 +29,6 @@ extern void wake_now(Oid role, TimestampTz due);
 /* This transaction has drawn positions in the log. */
 extern void wake_for_log(void);
 
-/* This transaction has changed what the relay keeps in memory. */
-extern void wake_to_reconfigure(void);
-
 /* A prepared transaction has ended, and nobody knows any more what it did. */
 extern void wake_for_anything(void);
 

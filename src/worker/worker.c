@@ -184,6 +184,24 @@ worker_note_progress(void)
 	LWLockRelease(board->lock);
 }
 
+/* Needs no lock: nobody reads it before this process gives up its seat. */
+void
+worker_note_job(const WorkerJob *job)
+{
+	seat->job = job ? *job : (WorkerJob){0};
+}
+
+bool
+worker_take_casualty(WorkerJob *job, TimestampTz *died_at)
+{
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	*job = seat->post->casualty;
+	*died_at = seat->post->died_at;
+	seat->post->casualty.owner = 0;
+	LWLockRelease(board->lock);
+	return job->owner != 0;
+}
+
 void
 worker_begin(void)
 {

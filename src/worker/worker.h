@@ -6,11 +6,21 @@
 #define OUTBOX_SAGA_WORKER_H
 
 #include "datatype/timestamp.h"
+#include "utils/uuid.h"
+
+/* A call of a user's code, which may end the process. */
+typedef struct WorkerJob
+{
+	int32 owner; /* never 0 */
+	pg_uuid_t id;
+	TimestampTz began;
+	TimestampTz deadline;
+} WorkerJob;
 
 typedef struct WorkerNews
 {
 	bool woken;			/* somebody has posted work */
-	bool reconfigure;	/* see wake_to_reconfigure() */
+	bool reconfigure;	/* a table that the relay keeps in memory has changed */
 	bool leave;			/* another database or role needs the process slot */
 	TimestampTz rewind; /* the earliest time that new work is filed under, or DT_NOEND */
 } WorkerNews;
@@ -30,6 +40,10 @@ extern bool worker_is_stand_in(void);
 
 /* Should this worker die now, its successor will get further: it need not be held back. */
 extern void worker_note_progress(void);
+
+/* Say what is being called, or NULL.  If this worker dies meanwhile, another can take the job. */
+extern void worker_note_job(const WorkerJob *job);
+extern bool worker_take_casualty(WorkerJob *job, TimestampTz *died_at);
 
 /* A transaction with a snapshot.  Exits if the extension is gone; an executor, also if halted. */
 extern void worker_begin(void);
