@@ -9,6 +9,7 @@
 #include "common/slice.h"
 
 #define MESSAGE_MAX_TOPIC_BYTES 255
+#define MESSAGE_MAX_KEY_BYTES 8192
 
 /* The letters are stored. */
 typedef enum MessageOrigin

@@ -18,8 +18,6 @@
 #include "log/delayed.h"
 #include "log/publish.h"
 
-#define MAX_KEY_BYTES 8192
-
 PG_FUNCTION_INFO_V1(outbox_publish_jsonb);
 PG_FUNCTION_INFO_V1(outbox_publish_text);
 
@@ -79,9 +77,9 @@ publish(FunctionCallInfo fcinfo, Jsonb *payload)
 	Message message;
 
 	message_check_topic(topic);
-	if (key.len > MAX_KEY_BYTES)
+	if (key.len > MESSAGE_MAX_KEY_BYTES)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("key is too long"),
-				errdetail("It has %d bytes, and the limit is %d.", key.len, MAX_KEY_BYTES),
+				errdetail("It has %d bytes, and the limit is %d.", key.len, MESSAGE_MAX_KEY_BYTES),
 				errhint("Use an identifier, or a hash of the value."));
 
 	message = publish_compose(topic, key, publish_payload(payload),
