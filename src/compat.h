@@ -19,11 +19,17 @@
 	simple_heap_update(rel, tid, tuple, &(TU_UpdateIndexes) {TU_None})
 #define compat_index_ignores_hot(index) ((index)->rd_indam->amsummarizing)
 #define compat_relation_locator(rel) ((rel)->rd_locator)
+#define compat_owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
+#define compat_may_execute(function, role)                                                         \
+	(object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE) == ACLCHECK_OK)
 #else
 #define compat_owns_database(database, role) pg_database_ownercheck(database, role)
 #define compat_heap_update(rel, tid, tuple) simple_heap_update(rel, tid, tuple)
 #define compat_index_ignores_hot(index) false
 #define compat_relation_locator(rel) ((rel)->rd_node)
+#define compat_owns_relation(relid, role) pg_class_ownercheck(relid, role)
+#define compat_may_execute(function, role)                                                         \
+	(pg_proc_aclcheck(function, role, ACL_EXECUTE) == ACLCHECK_OK)
 #endif
 
 #if PG_VERSION_NUM >= 160000
@@ -42,17 +48,30 @@
 #if PG_VERSION_NUM >= 170000
 #define compat_create_wait_event_set(size) CreateWaitEventSet(NULL, size)
 #define compat_index_insert_cleanup(index, info) index_insert_cleanup(index, info)
+#define compat_interval_is_infinite(interval) INTERVAL_NOT_FINITE(interval)
+#define compat_json_lexer(json, len, encoding)                                                     \
+	makeJsonLexContextCstringLen(NULL, json, len, encoding, false)
 #else
 #define compat_create_wait_event_set(size) CreateWaitEventSet(TopMemoryContext, size)
 #define compat_index_insert_cleanup(index, info) ((void) 0)
+#define compat_interval_is_infinite(interval) false
+#define compat_json_lexer(json, len, encoding)                                                     \
+	makeJsonLexContextCstringLen(unconstify(char *, json), len, encoding, false)
 #endif
 
 #if PG_VERSION_NUM >= 180000
 #define compat_index_beginscan(rel, index, snapshot, nkeys)                                        \
 	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
+#define compat_attribute_is_virtual(form) ((form)->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
+#define COMPAT_EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count
+#define COMPAT_EXECUTOR_RUN_ARGUMENTS query, direction, count
 #else
 #define compat_index_beginscan(rel, index, snapshot, nkeys)                                        \
 	index_beginscan(rel, index, snapshot, nkeys, 0)
+#define compat_attribute_is_virtual(form) false
+#define COMPAT_EXECUTOR_RUN_PARAMETERS                                                             \
+	QueryDesc *query, ScanDirection direction, uint64 count, bool once
+#define COMPAT_EXECUTOR_RUN_ARGUMENTS query, direction, count, once
 #endif
 
 #endif

@@ -7,6 +7,7 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 
+#include "capture/order.h"
 #include "common/catalog.h"
 #include "common/settings.h"
 #include "delivery/handler.h"
@@ -33,6 +34,7 @@ _PG_init(void)
 	attributes_init();
 	buffer_init();
 	write_init();
+	order_init();
 
 	/* Without a preload, messages are still written; they wait for the workers. */
 	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)

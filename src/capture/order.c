@@ -1,0 +1,301 @@
+/*
+ * order.c
+ *		Publishing a row's events in the order of its changes.
+ *
+ * AFTER triggers fire when their statement ends.  If a trigger or a function
+ * changes a row that the statement around it has changed too, the inner
+ * statement ends first, and we hear of the second change before the first.
+ *
+ * So we count the writing statements in progress.  From the first inner event
+ * that might have overtaken another, events are held back until the outermost
+ * statement ends, and then sorted by the command that made the change.
+ *
+ * An outer statement has a lower command ID than those inside it, though it may
+ * write after them: think of a BEFORE INSERT trigger that deletes the row with
+ * the same key.  But a version that is still current when we hear of it has
+ * been overtaken by nothing, so its event simply ranks as of now.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/xact.h"
+#include "catalog/pg_operator.h"
+#include "catalog/pg_type.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "tcop/utility.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
+#include "utils/snapmgr.h"
+#include "utils/tuplesort.h"
+
+#include "capture/order.h"
+#include "log/buffer.h"
+
+typedef enum HeldColumn
+{
+	HELD_RANK,
+	HELD_ARRIVAL,
+	HELD_XID, /* of the subtransaction, which may yet roll back */
+	HELD_LINE,
+	HELD_COLUMNS,
+} HeldColumn;
+
+/* It lives in a child of TopTransactionContext. */
+typedef struct Held
+{
+	MemoryContext context;
+	Tuplesortstate *sort;
+	TupleTableSlot *slot;
+	int64 arrivals;
+	SubTransactionId since;
+	bool broken; /* an error, such as a full disk, struck inside the sort */
+} Held;
+
+static Held *held;
+static int writers;
+
+static ExecutorRun_hook_type next_run;
+static ExecutorFinish_hook_type next_finish;
+static ProcessUtility_hook_type next_utility;
+
+static void
+start_holding(void)
+{
+	static const Oid types[HELD_COLUMNS] = {INT8OID, INT8OID, XIDOID, TEXTOID};
+	AttrNumber keys[] = {HELD_RANK + 1, HELD_ARRIVAL + 1};
+	Oid operators[] = {Int8LessOperator, Int8LessOperator};
+	Oid collations[] = {InvalidOid, InvalidOid};
+	bool nulls_first[] = {false, false};
+	MemoryContext context =
+		AllocSetContextCreate(TopTransactionContext, "outbox_saga held", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	TupleDesc desc = CreateTemplateTupleDesc(HELD_COLUMNS);
+	Held *fresh = palloc0(sizeof(Held));
+
+	for (int i = 0; i < HELD_COLUMNS; i++)
+		TupleDescInitEntry(desc, (AttrNumber) (i + 1), NULL, types[i], -1, 0);
+	fresh->context = context;
+	fresh->since = GetCurrentSubTransactionId();
+	fresh->slot = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	fresh->sort = tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations,
+									   nulls_first, work_mem, NULL, TUPLESORT_NONE);
+	MemoryContextSwitchTo(caller);
+	held = fresh;
+}
+
+static void
+stop_holding(void)
+{
+	Held *ending = held;
+
+	held = NULL;
+	if (ending->broken)
+		return; /* its memory and files go with the transaction */
+	tuplesort_end(ending->sort);
+	MemoryContextDelete(ending->context);
+}
+
+/* Begin to use the sort.  Its files must outlive the current subtransaction. */
+static ResourceOwner
+enter_sort(void)
+{
+	ResourceOwner caller = CurrentResourceOwner;
+
+	if (held->broken)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("could not publish captured changes after an earlier error"),
+				errhint("Run the statement again."));
+	held->broken = true;
+	CurrentResourceOwner = TopTransactionResourceOwner;
+	return caller;
+}
+
+static void
+leave_sort(ResourceOwner caller)
+{
+	CurrentResourceOwner = caller;
+	held->broken = false;
+}
+
+static void
+hold(const Message *message, CommandId rank)
+{
+	TupleTableSlot *slot = ExecClearTuple(held->slot);
+	StringInfoData line;
+	ResourceOwner caller;
+
+	initStringInfo(&line);
+	message_write(&line, message);
+	slot->tts_values[HELD_RANK] = Int64GetDatum(rank);
+	slot->tts_values[HELD_ARRIVAL] = Int64GetDatum(held->arrivals++);
+	slot->tts_values[HELD_XID] = TransactionIdGetDatum(GetCurrentTransactionId());
+	slot->tts_values[HELD_LINE] = slice_to_text(slice_of_buffer(&line));
+	memset(slot->tts_isnull, false, HELD_COLUMNS * sizeof(bool));
+
+	caller = enter_sort();
+	tuplesort_puttupleslot(held->sort, ExecStoreVirtualTuple(slot));
+	leave_sort(caller);
+}
+
+static void
+release(void)
+{
+	TupleTableSlot *slot = held->slot;
+	ResourceOwner owner = enter_sort();
+	MemoryContext scratch =
+		AllocSetContextCreate(held->context, "outbox_saga event", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+
+	tuplesort_performsort(held->sort);
+	while (tuplesort_gettupleslot(held->sort, true, false, slot, NULL))
+	{
+		slot_getallattrs(slot);
+		if (TransactionIdIsCurrentTransactionId(DatumGetTransactionId(slot->tts_values[HELD_XID])))
+		{
+			Slice line = slice_of_text(DatumGetTextPP(slot->tts_values[HELD_LINE]));
+			Message message;
+
+			message_parse(&line, &message);
+			buffer_append(&message);
+			MemoryContextReset(scratch);
+		}
+	}
+	MemoryContextSwitchTo(caller);
+	leave_sort(owner);
+	stop_holding();
+}
+
+static bool
+is_current_version(Relation rel, HeapTuple version)
+{
+	HeapTupleData tuple = {.t_self = version->t_self};
+	Buffer buffer;
+
+	if (!heap_fetch(rel, SnapshotSelf, &tuple, &buffer, false))
+		return false;
+	ReleaseBuffer(buffer);
+	return true;
+}
+
+static bool
+is_heap(Relation rel)
+{
+	return rel->rd_tableam == GetHeapamTableAmRoutine();
+}
+
+static CommandId
+rank_change(Relation rel, HeapTuple old, HeapTuple new)
+{
+	if (is_heap(rel) && new && !is_current_version(rel, new))
+		return HeapTupleHeaderGetCmin(new->t_data);
+	if (is_heap(rel) && old && !new)
+		return HeapTupleHeaderGetCmax(old->t_data);
+	return GetCurrentCommandId(false);
+}
+
+/* Only the first change to another transaction's version has nothing before it for sure. */
+static bool
+may_have_overtaken(Relation rel, HeapTuple old)
+{
+	return writers > 1 && is_heap(rel) &&
+		   (!old || TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(old->t_data)));
+}
+
+void
+order_publish(const Message *message, Relation rel, HeapTuple old, HeapTuple new)
+{
+	if (held == NULL && may_have_overtaken(rel, old))
+		start_holding();
+
+	if (held)
+		hold(message, rank_change(rel, old, new));
+	else
+		buffer_append(message);
+}
+
+/* Run "call", counted as a writer if it is one. */
+#define COUNTING_WRITER(writes, call)                                                              \
+	do                                                                                             \
+	{                                                                                              \
+		if (!(writes))                                                                             \
+		{                                                                                          \
+			call;                                                                                  \
+			break;                                                                                 \
+		}                                                                                          \
+		writers++;                                                                                 \
+		PG_TRY();                                                                                  \
+		call;                                                                                      \
+		PG_FINALLY();                                                                              \
+		writers--;                                                                                 \
+		PG_END_TRY();                                                                              \
+	} while (0)
+
+static bool
+query_writes(const QueryDesc *query)
+{
+	return query->operation != CMD_SELECT || query->plannedstmt->hasModifyingCTE;
+}
+
+static void
+executor_run(COMPAT_EXECUTOR_RUN_PARAMETERS)
+{
+	COUNTING_WRITER(query_writes(query),
+					(next_run ? next_run : standard_ExecutorRun)(COMPAT_EXECUTOR_RUN_ARGUMENTS));
+}
+
+static void
+executor_finish(QueryDesc *query)
+{
+	COUNTING_WRITER(query_writes(query),
+					(next_finish ? next_finish : standard_ExecutorFinish)(query));
+	if (held && writers == 0)
+		release();
+}
+
+static void
+process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
+				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
+				DestReceiver *dest, QueryCompletion *completion)
+{
+	bool writes =
+		IsA(planned->utilityStmt, CopyStmt) && ((CopyStmt *) planned->utilityStmt)->is_from;
+
+	COUNTING_WRITER(writes, (next_utility ? next_utility : standard_ProcessUtility)(
+								planned, query, read_only_tree, context, params, environment, dest,
+								completion));
+	if (writes && held && writers == 0)
+		release();
+}
+
+/* If all that we hold has rolled back, there is nothing left to sort. */
+static void
+at_subtransaction_end(SubXactEvent event, SubTransactionId self, SubTransactionId parent, void *arg)
+{
+	if (held && event == SUBXACT_EVENT_ABORT_SUB && self <= held->since)
+		stop_holding();
+}
+
+static void
+at_transaction_end(XactEvent event, void *arg)
+{
+	/* Code that drives the executor by itself may pass none of our hooks. */
+	if (held && (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE))
+		release();
+	held = NULL;
+}
+
+/* Callbacks run newest first, so this must come after the log's write_init(). */
+void
+order_init(void)
+{
+	next_run = ExecutorRun_hook;
+	ExecutorRun_hook = executor_run;
+	next_finish = ExecutorFinish_hook;
+	ExecutorFinish_hook = executor_finish;
+	next_utility = ProcessUtility_hook;
+	ProcessUtility_hook = process_utility;
+	RegisterXactCallback(at_transaction_end, NULL);
+	RegisterSubXactCallback(at_subtransaction_end, NULL);
+}

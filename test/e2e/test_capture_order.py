@@ -1,0 +1,153 @@
+"""A consumer can rebuild a table from its events, whatever else changes the rows meanwhile."""
+
+import contextlib
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from psycopg import errors
+
+
+def assert_rebuilds(db, *, by_key=False):
+    """Replays the log strictly: each event must start from the row as the last one left it."""
+    table = {}
+    order = "md5(key), seq" if by_key else "seq"
+    for key, old, new in db.sql(
+        f"SELECT key, payload->'old', payload->'new' FROM outbox.messages ORDER BY {order}"
+    ):
+        assert table.pop(key, None) == old
+        if new:
+            table[key] = new
+    rows = db.column("SELECT to_jsonb(t) FROM t")
+    assert sorted(table.values(), key=str) == sorted(rows, key=str)
+
+
+def add_trigger(db, when, body, name="again"):
+    db.sql(f"""CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql
+                   AS $$BEGIN {body}; RETURN NEW; END$$;
+               CREATE TRIGGER {name} {when} EXECUTE FUNCTION {name}()""")
+
+
+@pytest.fixture
+def t(db):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, n int); SELECT outbox.capture('t');
+              INSERT INTO t VALUES (1, 0), (2, 0), (3, 0)""")
+    return db
+
+
+@pytest.mark.parametrize(
+    ("when", "body", "statement"),
+    [
+        pytest.param(
+            "AFTER INSERT ON t FOR EACH ROW",
+            "UPDATE t SET n = n + 1 WHERE id = NEW.id",
+            "INSERT INTO t VALUES (4, 0), (5, 0)",
+            id="the same row",
+        ),
+        pytest.param(
+            "AFTER UPDATE ON t FOR EACH ROW WHEN (NEW.n < 4)",
+            "UPDATE t SET n = n + 1",
+            "UPDATE t SET n = 1",
+            id="other rows, recursively",
+        ),
+        pytest.param(
+            "AFTER DELETE ON t FOR EACH ROW WHEN (OLD.id = 1)",
+            "INSERT INTO t VALUES (3, 9)",
+            "DELETE FROM t",
+            id="a deleted key comes back",
+        ),
+        pytest.param(
+            "BEFORE INSERT ON t FOR EACH ROW",
+            "UPDATE t SET n = -1 WHERE id = NEW.id; DELETE FROM t WHERE id = NEW.id",
+            "INSERT INTO t VALUES (1, 7), (4, 7), (4, 8)",
+            id="an insert replaces",
+        ),
+        pytest.param(
+            "AFTER UPDATE ON t FOR EACH ROW WHEN (NEW.n = 1)",
+            "UPDATE t SET n = n + 10; BEGIN DELETE FROM t; RAISE 'no'; "
+            "EXCEPTION WHEN raise_exception THEN END",
+            "UPDATE t SET n = 1",
+            id="part is rolled back",
+        ),
+    ],
+)
+def test_a_trigger_changes_rows_again(t, when, body, statement):
+    add_trigger(t, when, body)
+    t.sql(statement)
+    assert_rebuilds(t)
+
+
+def test_a_function_changes_rows_that_its_query_has_just_written(t):
+    t.sql("""CREATE FUNCTION touch(i int) RETURNS void
+                 LANGUAGE sql AS 'UPDATE t SET n = n + 1 WHERE id = i';
+             WITH new AS (INSERT INTO t VALUES (4, 0), (5, 0) RETURNING id)
+             SELECT touch(id) FROM new""")
+    assert t.one("SELECT n FROM t WHERE id = 5") == 1
+    assert_rebuilds(t)
+
+
+def test_a_copy_whose_events_outgrow_memory_stays_in_order(t):
+    add_trigger(
+        t,
+        "AFTER INSERT ON t FOR EACH ROW",
+        "BEGIN UPDATE t SET n = 1 WHERE id = NEW.id + 1; EXCEPTION WHEN raise_exception THEN END",
+    )
+    t.sql("SET work_mem = '64kB'")
+    with t.transaction():
+        with t.cursor().copy("COPY t FROM STDIN") as copy:
+            copy.write("".join(f"{i}\t0\n" for i in range(4, 2004)))
+        assert t.one("SELECT count(*) FROM outbox.pending()") == 3999
+    assert_rebuilds(t)
+
+
+def test_a_statement_that_fails_leaves_no_held_event_behind(t):
+    add_trigger(t, "AFTER INSERT ON t FOR EACH ROW", "UPDATE t SET n = 1 / n WHERE id = NEW.id")
+    with t.transaction():
+        with pytest.raises(errors.DivisionByZero), t.transaction():
+            t.sql("INSERT INTO t VALUES (4, -2), (5, 0)")
+        t.sql("INSERT INTO t VALUES (6, 2)")
+    assert_rebuilds(t)
+
+
+WRITES = [
+    "INSERT INTO t VALUES ({a}, {p}, {b}) ON CONFLICT (id, part) DO UPDATE SET n = t.n + 1",
+    "INSERT INTO t SELECT i, {p}, 0 FROM generate_series({a}, {a} + 3) i ON CONFLICT DO NOTHING",
+    "UPDATE t SET n = n + {b} WHERE id BETWEEN {a} AND {a} + 3",
+    "UPDATE t SET id = {b} WHERE id = {a}",
+    "UPDATE t SET part = {p} WHERE id = {a}",
+    "DELETE FROM t WHERE id = {a}",
+    """MERGE INTO t USING (VALUES ({a})) s (id) ON t.id = s.id AND part = {p}
+       WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT VALUES (s.id, {p}, 0)""",
+]
+CONFLICTS = (errors.UniqueViolation, errors.DeadlockDetected, errors.SerializationFailure)
+
+
+def write_at_random(session, rng):
+    for _ in range(60):
+        with session.transaction(force_rollback=rng.random() < 0.1):
+            for write in rng.choices(WRITES, k=rng.randint(1, 4)):
+                undo = rng.random() < 0.1
+                query = write.format(a=rng.randrange(30), b=rng.randrange(30), p=rng.randrange(2))
+                with contextlib.suppress(*CONFLICTS), session.transaction(force_rollback=undo):
+                    session.sql(query)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_random_concurrent_writes_can_be_replayed(db, seed):
+    db.sql("""CREATE TABLE t (id int, part int, n int, PRIMARY KEY (id, part))
+                  PARTITION BY LIST (part);
+              CREATE TABLE t0 PARTITION OF t FOR VALUES IN (0);
+              CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);
+              SELECT outbox.capture('t')""")
+    add_trigger(
+        db,
+        "AFTER INSERT OR UPDATE ON t FOR EACH ROW WHEN (NEW.n % 3 = 0)",
+        "UPDATE t SET n = n + 1 WHERE id IN (NEW.id, NEW.id + 1) AND n % 3 < 2",
+    )
+    sessions = [db.connect(options="-c deadlock_timeout=5ms") for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write_at_random, sessions, [random.Random(seed * 4 + i) for i in range(4)]))
+
+    assert db.one("SELECT count(*) FROM outbox.messages") > 500
+    assert_rebuilds(db)
+    assert_rebuilds(db, by_key=True)
