@@ -76,7 +76,7 @@ CREATE FUNCTION saga._check_steps(name text, steps saga.step[]) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     step saga.step;
-    names text[] := '{}';
+    names text[] := ARRAY[]::text[];
     pivot text;
     has_acted boolean := false;
 BEGIN

@@ -24,7 +24,7 @@
 #include "worker/worker.h"
 
 /* How long a noted attempt is out of the queue, so that others do not take it for lost. */
-#define NOTE_LEASE MILLISECONDS(250)
+#define NOTE_LEASE SECONDS(1)
 
 typedef struct Job
 {

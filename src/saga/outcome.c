@@ -30,6 +30,7 @@ enum
 	EVENT_OUTCOME,
 	EVENT_SQLSTATE,
 	EVENT_ERROR,
+	EVENT_DETAIL,
 	EVENT_RESULT,
 	EVENT_COLUMNS,
 };
@@ -48,17 +49,20 @@ outcome_phase_name(SagaPhase phase)
 	return phase == PHASE_ACTION ? "action" : "compensation";
 }
 
+static const char *
+clip(const char *message)
+{
+	return pnstrdup(message, pg_mbcliplen(message, (int) strlen(message), MAX_ERROR_BYTES));
+}
+
 Outcome
 outcome_of_error(const ErrorData *error, TimestampTz began_at)
 {
-	char *message = error->detail ? psprintf("%s: %s", error->message, error->detail)
-								  : pstrdup(error->message ? error->message : "");
-
-	message[pg_mbcliplen(message, (int) strlen(message), MAX_ERROR_BYTES)] = '\0';
 	return (Outcome){
 		.kind = invoke_is_refusal(error) ? OUTCOME_REFUSED : OUTCOME_FAULTED,
 		.began_at = began_at,
-		.error = message,
+		.error = clip(error->message ? error->message : ""),
+		.detail = error->detail ? clip(error->detail) : NULL,
 		.sqlstate = error->sqlerrcode,
 	};
 }
@@ -129,6 +133,7 @@ add_to_history(Instance *instance, const SagaMove *move, const Outcome *outcome,
 	rows_set_cstring(values, nulls, EVENT_SQLSTATE,
 					 outcome->sqlstate ? unpack_sql_state(outcome->sqlstate) : NULL);
 	rows_set_cstring(values, nulls, EVENT_ERROR, outcome->error);
+	rows_set_cstring(values, nulls, EVENT_DETAIL, outcome->detail);
 	rows_insert(rel, values, nulls);
 	rows_close(rel);
 }
@@ -182,7 +187,7 @@ void
 outcome_apply(Instance *instance, const SagaMove *move, const Outcome *outcome, TimestampTz now)
 {
 	const Definition *definition = instance->definition;
-	SagaEvent event = {outcome->kind, move->step, move->phase, outcome->began_at, now};
+	SagaEvent event = {outcome->kind, move->step, move->phase, outcome->began_at, now, 0};
 	SagaEffects effects;
 
 	if (outcome->error)

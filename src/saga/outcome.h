@@ -13,9 +13,10 @@ typedef struct Outcome
 {
 	SagaOutcome kind;
 	TimestampTz began_at;
-	Jsonb *result;	   /* of a success, or NULL */
-	const char *error; /* of a failure, or NULL */
-	int sqlstate;	   /* or 0 */
+	Jsonb *result;		/* of a success, or NULL */
+	const char *error;	/* of a failure, or NULL */
+	const char *detail; /* it can quote rows, so it stays in the history */
+	int sqlstate;		/* or 0 */
 } Outcome;
 
 extern Outcome outcome_of_error(const ErrorData *error, TimestampTz began_at);

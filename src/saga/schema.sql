@@ -92,6 +92,7 @@ CREATE TABLE saga.event (
     outcome text NOT NULL,
     sqlstate text,
     error text,
+    detail text,
     result jsonb,
     PRIMARY KEY (instance, number)
 );

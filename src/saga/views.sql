@@ -22,7 +22,7 @@ COMMENT ON VIEW saga.instances IS 'Every saga that was started, and where it sta
 
 CREATE VIEW saga.history AS
 SELECT e.instance, d.name COLLATE "default" AS name, e.number, s.name AS step, e.phase, e.attempt,
-       e.outcome, e.error, e.sqlstate, e.result, e.started_at, e.finished_at
+       e.outcome, e.error, e.detail, e.sqlstate, e.result, e.started_at, e.finished_at
 FROM saga.event e
 JOIN saga.instance i ON i.id = e.instance
 JOIN saga.definition d ON d.id = i.definition

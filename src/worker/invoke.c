@@ -130,7 +130,7 @@ finish_in_executor(void)
 static Jsonb *
 call_guarded(const Routine *routine, Datum argument, TimestampTz deadline, bool in_executor)
 {
-	Guard mine = {guard, guard ? Min(guard->deadline, deadline) : deadline, in_executor};
+	Guard mine = {guard, guard ? Min(guard->deadline, deadline) : deadline, in_executor, 0};
 	int guc_level = NewGUCNestLevel();
 	MemoryContext caller = CurrentMemoryContext;
 	Jsonb *volatile result = NULL;

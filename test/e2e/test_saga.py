@@ -161,7 +161,8 @@ def test_a_broken_deferred_constraint_is_a_refusal(db, sagas):
     db.sql("CREATE TABLE t (n integer UNIQUE DEFERRABLE INITIALLY DEFERRED)")
     instance = sagas.start({"b": "INSERT INTO t VALUES (1), (1)"})
     assert sagas.story(instance) == ["compensated", "a", "undo a"]
-    assert "t_n_key" in sagas.error(instance)
+    assert sagas.error(instance) == 'duplicate key value violates unique constraint "t_n_key"'
+    assert db.one("SELECT max(detail) FROM saga.history") == "Key (n)=(1) already exists."
 
 
 @pytest.mark.parametrize(
