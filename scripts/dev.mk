@@ -24,8 +24,8 @@ build/pg_config.out: FORCE
 	@mkdir -p $(@D)
 	@$(PG_CONFIG) | cmp -s - $@ || $(PG_CONFIG) > $@
 
-.PHONY: FORCE deps-psql deps-demo deps-test deps-lint
-deps-psql deps-demo deps-test deps-lint: deps-%:
+.PHONY: FORCE deps-psql deps-demo deps-test deps-lint deps-bench
+deps-psql deps-demo deps-test deps-lint deps-bench: deps-%:
 	@scripts/install-deps $*
 
 .PHONY: psql demo
@@ -34,6 +34,10 @@ psql: deps-psql
 
 demo: deps-demo
 	@$(WITH_CLUSTER) $(TOOLS)/python examples/demo/demo.py
+
+.PHONY: bench-quick
+bench-quick: deps-bench
+	@PYTHONPATH=scripts $(TOOLS)/python bench/quick.py $(BENCH_ARGS)
 
 .PHONY: test test-regress test-pgtap test-isolation test-e2e
 test: test-regress test-pgtap test-isolation test-e2e
