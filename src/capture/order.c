@@ -188,8 +188,10 @@ is_heap(Relation rel)
 static CommandId
 rank_change(Relation rel, HeapTuple old, HeapTuple new)
 {
+	/* What COPY FREEZE wrote keeps no command ID, but its table was empty before. */
 	if (is_heap(rel) && new && !is_current_version(rel, new))
-		return HeapTupleHeaderGetCmin(new->t_data);
+		return HeapTupleHeaderXminFrozen(new->t_data) ? FirstCommandId
+													  : HeapTupleHeaderGetCmin(new->t_data);
 	if (is_heap(rel) && old && !new)
 		return HeapTupleHeaderGetCmax(old->t_data);
 	return GetCurrentCommandId(false);
@@ -200,7 +202,7 @@ static bool
 may_have_overtaken(Relation rel, HeapTuple old)
 {
 	return writers > 1 && is_heap(rel) &&
-		   (!old || TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(old->t_data)));
+		   (!old || TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetRawXmin(old->t_data)));
 }
 
 void

@@ -39,7 +39,7 @@ def restored_copy(db, *options):
     copy = db.server.create_database(extension=False)
     dump = db.server.write_file("capture.dump", "")
     db.server.run("pg_dump", "-Fc", "-f", str(dump), *options, db.name)
-    db.server.run("pg_restore", "--exit-on-error", "-d", copy.name, str(dump))
+    db.server.run("pg_restore", "--exit-on-error", "--jobs=2", "-d", copy.name, str(dump))
     return copy
 
 
@@ -267,6 +267,15 @@ def test_partitions_old_and_new_publish_under_the_root(sales):
         ]
         assert events(db)[2][3] == {"id": 1, "region": "us", "total": 5}
         assert db.sql("SELECT FROM pg_trigger WHERE tgrelid = 'sales_eu'::regclass") == []
+
+
+def test_a_referenced_row_that_moves_publishes_no_extra_update(sales):
+    sales.sql("""CREATE TABLE sales_us PARTITION OF sales FOR VALUES IN ('us');
+                 CREATE TABLE lines (id int, region text,
+                                     FOREIGN KEY (id, region) REFERENCES sales ON UPDATE CASCADE);
+                 INSERT INTO sales VALUES (1, 'eu'); INSERT INTO lines VALUES (1, 'eu');
+                 SELECT outbox.capture('sales'); UPDATE sales SET region = 'us'""")
+    assert topics(sales) == [("sales.delete", '[1,"eu"]'), ("sales.insert", '[1,"us"]')]
 
 
 def test_a_truncated_partition_tells_its_bounds_unless_they_are_left_out(sales):

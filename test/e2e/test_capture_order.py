@@ -100,6 +100,15 @@ def test_a_copy_whose_events_outgrow_memory_stays_in_order(t):
     assert_rebuilds(t)
 
 
+def test_rows_that_were_copied_frozen_stay_in_order(t):
+    add_trigger(t, "AFTER INSERT ON t FOR EACH ROW", "DELETE FROM t WHERE id = 5")
+    with t.transaction():
+        t.sql("DELETE FROM t; TRUNCATE t")
+        with t.cursor().copy("COPY t FROM STDIN (FREEZE)") as copy:
+            copy.write("4\t0\n5\t0\n")
+    assert_rebuilds(t)
+
+
 def test_a_statement_that_fails_leaves_no_held_event_behind(t):
     add_trigger(t, "AFTER INSERT ON t FOR EACH ROW", "UPDATE t SET n = 1 / n WHERE id = NEW.id")
     with t.transaction():
