@@ -106,7 +106,10 @@ class Demo:
         data = json.dumps({"order": order, "item": "teapot", "card": card})
         [(saga,)] = self.sql(f"SELECT saga.start('checkout', '{data}');").fetchall()
         self.query(f"SELECT saga.wait('{saga}') AS status;")
-        self.query(f"SELECT step, phase, outcome, error FROM saga.history WHERE id = '{saga}';")
+        self.query(
+            "SELECT step, phase, outcome, error FROM saga.history\n"
+            f"WHERE instance = '{saga}' ORDER BY number;"
+        )
         self.query(
             f"SELECT status, available FROM orders JOIN stock USING (item) WHERE id = {order};"
         )

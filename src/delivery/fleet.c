@@ -90,6 +90,17 @@ fleet_reconfigure(bool halted, TimestampTz now)
 	allowance.window_bytes = Max(MIN_WINDOW_BYTES, Min(allowance.window_bytes, MAX_WINDOW_BYTES));
 }
 
+void
+fleet_disband(void)
+{
+	ListCell *cell;
+
+	foreach (cell, couriers)
+		courier_destroy(lfirst(cell));
+	list_free(couriers);
+	couriers = NIL;
+}
+
 static void
 count_resources(void)
 {

@@ -19,6 +19,8 @@ typedef struct FleetOutlook
 extern void fleet_reconfigure(bool halted, TimestampTz now);
 extern void fleet_keep_books(int64 durable, TimestampTz now);
 
+extern void fleet_disband(void);
+
 /* Start and move the flights, and return when to do so again.  Resets the current context. */
 extern TimestampTz fleet_dispatch(TimestampTz now);
 

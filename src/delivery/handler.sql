@@ -8,7 +8,7 @@ CREATE FUNCTION outbox._admit_handler(options jsonb) RETURNS outbox.destination
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     routine text := options ->> 'routine';
-    timeout numeric := options ->> 'timeout';
+    timeout numeric := (options ->> 'timeout')::numeric;
 BEGIN
     PERFORM outbox._require(timeout, 'timeout');
     IF timeout NOT BETWEEN 0.001 AND 86400 THEN

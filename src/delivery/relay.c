@@ -8,7 +8,9 @@
  */
 #include "postgres.h"
 
+#include "commands/dbcommands.h"
 #include "mb/pg_wchar.h"
+#include "miscadmin.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -95,20 +97,43 @@ advance(Relay *relay, TimestampTz now)
 	}
 }
 
+/* The couriers go, since a restore may be changing what they know. */
+static void
+hold_still(Relay *relay, TimestampTz now)
+{
+	if (relay->halt != HALT_COPY)
+	{
+		ereport(LOG,
+				errmsg("outbox_saga holds database \"%s\", which is a restored or cloned copy",
+					   get_database_name(MyDatabaseId)),
+				errdetail("It sends no message and runs no saga."),
+				errhint("If this copy is to take over, run SELECT outbox.resume_all()."));
+		fleet_disband();
+	}
+	relay->halt = HALT_COPY;
+	relay->frontier_at = relay->delayed_at = DT_NOEND;
+	relay->poll_at = now + POLL_INTERVAL;
+	relay->rewind = DT_NOBEGIN;
+}
+
 static void
 work_in_database(Relay *relay, TimestampTz now)
 {
 	worker_begin();
-	if (relay->frontier_at <= now && halt_state() != HALT_COPY)
+	if (halt_state() == HALT_COPY)
+	{
+		hold_still(relay, now);
+		worker_commit();
+		return;
+	}
+	if (relay->frontier_at <= now)
 		advance(relay, now);
 
 	/* Only now: a pause that was committed before those messages must apply to them. */
 	if (worker_take_reconfigure() || relay->reconfigure || halt_state() != relay->halt)
 	{
 		relay->reconfigure = false;
-		relay->halt = halt_state();
-		if (relay->halt == HALT_COPY)
-			worker_leave(DT_NOEND);
+		relay->halt = halt_state() == HALT_NONE ? HALT_NONE : HALT_PAUSED;
 		fleet_reconfigure(relay->halt != HALT_NONE, now);
 		watch_reconfigure(relay->durable, relay->halt != HALT_NONE);
 		if (relay->halt == HALT_NONE)

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 
@@ -12,27 +13,45 @@
 
 PG_FUNCTION_INFO_V1(outbox_halt_state);
 
+static CatalogName halt_table = CATALOG_NAME("outbox", "halt");
+static CatalogName halt_index = CATALOG_NAME("outbox", "halt_pkey");
+static CatalogName home_table = CATALOG_NAME("outbox", "home");
+static CatalogName home_index = CATALOG_NAME("outbox", "home_database");
+
+static Halt
+load_state(void)
+{
+	RowScan *scan = rows_scan(rows_open(&halt_table, AccessShareLock), &halt_index, NULL, 0, NULL);
+	bool is_paused = false;
+	bool is_copy = false;
+
+	while (rows_next(scan))
+	{
+		is_paused = true;
+		is_copy |= strcmp(TextDatumGetCString(rows_value(scan, 0)), "copy") == 0;
+	}
+	rows_end_and_close(scan);
+
+	scan = rows_scan(rows_open(&home_table, AccessShareLock), &home_index, NULL, 0, NULL);
+	while (rows_next(scan))
+		is_copy |= DatumGetObjectId(rows_value(scan, 0)) != MyDatabaseId;
+	rows_end_and_close(scan);
+
+	return is_copy ? HALT_COPY : is_paused ? HALT_PAUSED : HALT_NONE;
+}
+
 Halt
 halt_state(void)
 {
-	static CatalogName halt_table = CATALOG_NAME("outbox", "halt");
-	static CatalogName halt_index = CATALOG_NAME("outbox", "halt_pkey");
 	static uint64 cached_version;
 	static Halt state;
 	uint64 version;
 
 	AcceptInvalidationMessages();
-	version = catalog_table_version(&halt_table);
+	version = catalog_table_version(&halt_table) + catalog_table_version(&home_table);
 	if (version != cached_version)
 	{
-		RowScan *scan =
-			rows_scan(rows_open(&halt_table, AccessShareLock), &halt_index, NULL, 0, NULL);
-
-		/* 'copy' sorts first. */
-		state = !rows_next(scan)												? HALT_NONE
-				: strcmp(TextDatumGetCString(rows_value(scan, 0)), "copy") == 0 ? HALT_COPY
-																				: HALT_PAUSED;
-		rows_end_and_close(scan);
+		state = load_state();
 		cached_version = version;
 	}
 	return state;

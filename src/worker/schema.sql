@@ -13,3 +13,11 @@ CREATE TABLE outbox.halt (reason text PRIMARY KEY CHECK (reason IN ('paused', 'c
 CREATE TRIGGER reconfigure AFTER INSERT OR DELETE ON outbox.halt
 FOR EACH ROW EXECUTE FUNCTION outbox._reconfigure();
 ALTER TABLE outbox.halt ENABLE ALWAYS TRIGGER reconfigure;
+
+-- The database in which this installation was put to use.  Any other is a copy.
+CREATE TABLE outbox.home (database oid NOT NULL);
+CREATE INDEX home_database ON outbox.home (database);
+ALTER TABLE outbox.home REPLICA IDENTITY FULL;
+SELECT pg_catalog.pg_extension_config_dump('outbox.home', '');
+CREATE TRIGGER reconfigure AFTER INSERT OR UPDATE ON outbox.home
+FOR EACH ROW EXECUTE FUNCTION outbox._reconfigure();

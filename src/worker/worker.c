@@ -30,6 +30,9 @@
 /* A worker that lived this long did not fail for the same reason as the one before it. */
 #define HEALTHY_AFTER SECONDS(1)
 
+/* Sagas are still started during a halt; not each of them should cost a process. */
+#define HALTED_RESPITE MILLISECONDS(500)
+
 static Seat *seat;
 static Oid extension;
 static bool connected;
@@ -217,7 +220,12 @@ worker_begin(void)
 
 	/* When the halt ends, the relay's survey brings the executors back. */
 	if (OidIsValid(worker_role()) && halt_state() != HALT_NONE)
+	{
+		LWLockAcquire(board->lock, LW_EXCLUSIVE);
+		seat->post->not_before = GetCurrentTimestamp() + HALTED_RESPITE;
+		LWLockRelease(board->lock);
 		worker_leave(DT_NOEND);
+	}
 }
 
 void
