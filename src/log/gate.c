@@ -15,6 +15,7 @@
 #include "replication/syncrep.h"
 #include "replication/walsender.h"
 #include "replication/walsender_private.h"
+#include "storage/bufmgr.h"
 #include "storage/latch.h"
 #include "storage/lwlock.h"
 #include "utils/timestamp.h"
@@ -26,12 +27,30 @@
 
 #define READER_PATIENCE SECONDS(1)
 
+/*
+ * The hint bit is set once the commit is flushed, or is no later than the page's
+ * LSN.  So only together with a flushed page does it spare us the commit log.
+ */
 void
-gate_flush_tuple(HeapTupleHeader tuple)
+gate_flush_row(TupleTableSlot *slot)
 {
-	/* The hint bit is never set before the commit is flushed. */
-	if (!HeapTupleHeaderXminCommitted(tuple) && !RecoveryInProgress())
-		XLogFlush(TransactionIdGetCommitLSN(HeapTupleHeaderGetRawXmin(tuple)));
+	HeapTupleHeader tuple = ExecFetchSlotHeapTuple(slot, false, NULL)->t_data;
+	Buffer buffer = ((BufferHeapTupleTableSlot *) slot)->buffer;
+	XLogRecPtr page_lsn;
+	TransactionId xmin;
+	bool hinted;
+
+	if (RecoveryInProgress())
+		return;
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	hinted = HeapTupleHeaderXminCommitted(tuple);
+	xmin = HeapTupleHeaderGetXmin(tuple);
+	page_lsn = BufferGetLSNAtomic(buffer);
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+
+	if (!hinted || XLogNeedsFlush(page_lsn))
+		XLogFlush(TransactionIdIsNormal(xmin) ? TransactionIdGetCommitLSN(xmin) : page_lsn);
 }
 
 bool

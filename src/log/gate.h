@@ -5,11 +5,11 @@
 #ifndef OUTBOX_SAGA_GATE_H
 #define OUTBOX_SAGA_GATE_H
 
-#include "access/htup.h"
 #include "access/xlogdefs.h"
+#include "executor/tuptable.h"
 
-/* Flush the commit of a visible tuple, if that was asynchronous. */
-extern void gate_flush_tuple(HeapTupleHeader tuple);
+/* Flush the commit of a row that a scan has just fetched, if that was asynchronous. */
+extern void gate_flush_row(TupleTableSlot *slot);
 
 /* Do commits here have to reach synchronous standbys too? */
 extern bool gate_has_standbys(void);

@@ -128,7 +128,7 @@ find_row(LogScan *scan)
 	if (scan->at_hole)
 		return false;
 
-	gate_flush_tuple(ExecFetchSlotHeapTuple(best->slot, false, NULL)->t_data);
+	gate_flush_row(best->slot);
 	scan->position = Max(scan->position, first_of(best) - 1);
 	scan->row = best;
 	return true;
