@@ -5,17 +5,21 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/tableam.h"
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "utils/fmgroids.h"
 #include "utils/timestamp.h"
 
+#include "common/arguments.h"
 #include "common/rows.h"
 #include "log/buffer.h"
 #include "log/delayed.h"
 #include "worker/wake.h"
 
 #define MAX_BYTES_PER_RELEASE (1024 * 1024)
+
+PG_FUNCTION_INFO_V1(outbox_cancel);
 
 /* The columns of outbox.delayed. */
 enum
@@ -27,6 +31,7 @@ enum
 };
 
 static CatalogName delayed_table = CATALOG_NAME("outbox", "delayed");
+static CatalogName id_index = CATALOG_NAME("outbox", "delayed_pkey");
 static CatalogName due_index = CATALOG_NAME("outbox", "delayed_due");
 
 /* The last transaction in which this backend added a message. */
@@ -55,6 +60,42 @@ delayed_add(const Message *message, TimestampTz due)
 
 	added_in = GetTopFullTransactionId();
 	wake_after_transaction(WAKE_RELAY, due);
+}
+
+static TM_Result
+delete_by_id(Datum id)
+{
+	TM_Result result = TM_Deleted;
+	TM_FailureData failure;
+	ScanKeyData key;
+	RowScan *scan;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_UUID_EQ, id);
+	scan = rows_scan(rows_open(&delayed_table, RowExclusiveLock), &id_index, NULL, 1, &key);
+	if (rows_next(scan))
+	{
+		/* The relay skips the row while we hold it, and must look again if we roll back. */
+		wake_after_transaction(WAKE_RELAY, DatumGetTimestampTz(rows_value(scan, DELAYED_DUE_AT)));
+		result = table_tuple_delete(scan->rel, &scan->slot->tts_tid, GetCurrentCommandId(true),
+									scan->snapshot, InvalidSnapshot, true, &failure, false);
+	}
+	rows_end_and_close(scan);
+	return result;
+}
+
+/* A DELETE would take predicate locks, and so conflict with everybody who publishes. */
+Datum
+outbox_cancel(PG_FUNCTION_ARGS)
+{
+	Datum id = arguments_require(fcinfo, 0, "id");
+	TM_Result result;
+
+	PreventCommandIfReadOnly("outbox.cancel()");
+	CommandCounterIncrement();
+	do
+		result = delete_by_id(id);
+	while (result == TM_Updated);
+	PG_RETURN_BOOL(result == TM_Ok);
 }
 
 static Slice
@@ -86,7 +127,7 @@ delayed_read_own(void (*consume)(Slice lines, void *arg), void *arg)
 	rows_end_and_close(scan);
 }
 
-/* A row that is locked is being cancelled; if that rolls back, we are rewound to it. */
+/* A row that is locked is being cancelled or erased; whoever does that rewinds us to it. */
 TimestampTz
 delayed_release(TimestampTz now, TimestampTz rewind)
 {

@@ -18,17 +18,7 @@ COMMENT ON FUNCTION outbox.publish(text, text, text, jsonb, timestamptz) IS
     'Publishes a message, given as JSON text, if this transaction commits, and returns its id.';
 
 CREATE FUNCTION outbox.cancel(id uuid) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    due timestamptz;
-BEGIN
-    PERFORM outbox._require(id, 'id');
-    DELETE FROM outbox.delayed d WHERE d.id = cancel.id RETURNING d.due_at INTO due;
-    -- The relay skips the row while we hold it, and must look again if we roll back.
-    PERFORM outbox._wake(0, due);
-    RETURN due IS NOT NULL;
-END
-$$;
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_cancel';
 COMMENT ON FUNCTION outbox.cancel IS
     'Withdraws a message whose deliver_at has not come. False if there is no such message.';
 
