@@ -1,0 +1,179 @@
+"""Workers come back when they are ended, share a stock server, and step aside for DDL."""
+
+import psycopg
+import pytest
+
+from harness import Hang, wait_until
+from logs import AT_ONCE, arrived, publish, readable, subscribe, terminate, workers
+
+
+def fill(db, count):
+    db.sql(
+        "SELECT outbox.publish('t', to_jsonb(n), (n %% 5)::text) FROM generate_series(1, %s) n",
+        [count],
+    )
+
+
+def assert_drained(db, receiver, count):
+    """Every message has been accepted, and each key's first in order."""
+    assert db.one("SELECT outbox.wait('hook')")
+    numbers = list(dict.fromkeys(request.json["data"] for request in receiver.accepted))
+    for key in range(5):
+        assert [n for n in numbers if n % 5 == key] == list(range(key or 5, count + 1, 5))
+
+
+def terminate_while_starting(db, kind):
+    """Keeps the next such worker from finishing its connection, and ends it there."""
+    old = wait_until(lambda: workers(db, kind))
+    waiting = (
+        "SELECT pid FROM pg_locks WHERE relation = 'pg_db_role_setting'::regclass AND NOT granted"
+    )
+    with db.transaction():
+        db.sql("LOCK pg_db_role_setting")
+        db.sql("SELECT pg_terminate_backend(pid) FROM unnest(%s::int[]) pid", [old])
+        starting = wait_until(lambda: db.column(waiting))
+        assert db.one("SELECT pg_terminate_backend(%s)", [starting[0]])
+        wait_until(lambda: starting[0] not in db.column(waiting))
+
+
+@pytest.mark.parametrize("end", [terminate, terminate_while_starting])
+def test_relay_comes_back_and_drains(make_server, receiver, end):
+    db = make_server({"autovacuum": False}).create_database()
+    subscribe(db, receiver)
+    receiver.answer = Hang()
+    fill(db, 100)
+    receiver.wait_for(5)
+    receiver.answer = 200
+    end(db, "relay")
+    assert_drained(db, receiver, 100)
+
+
+def test_launcher_comes_back_and_starts_what_is_due(make_server, receiver):
+    db = make_server().create_database()
+    subscribe(db, receiver)
+    terminate(db, "launcher")
+    terminate(db, "launcher")
+    db.sql("SELECT pg_terminate_backend(pid) FROM unnest(%s::int[]) pid", [workers(db, "relay")])
+    fill(db, 100)
+    assert_drained(db, receiver, 100)
+    assert len(workers(db, "launcher")) == len(workers(db, "relay")) == 1
+
+
+@pytest.mark.parametrize("how", ["fast", "immediate", "kill"])
+def test_backlog_drains_after_a_restart_with_no_new_message(make_server, receiver, how):
+    db = make_server().create_database()
+    subscribe(db, receiver)
+    receiver.answer = Hang()
+    fill(db, 100)
+    receiver.wait_for(5)
+    receiver.answer = 200
+    if how == "kill":
+        db.server.kill_backend(workers(db, "relay")[0])
+    else:
+        db.server.restart(how)
+    receiver.wait_for_accepted(100, AT_ONCE)
+    assert_drained(db, receiver, 100)
+
+
+def test_messages_wait_for_a_preload(make_server, receiver):
+    db = make_server(preload=False).create_database()
+    subscribe(db, receiver)
+    # A session that loads the library only now, inside a savepoint that it then rolls back.
+    late = db.connect(autocommit=False)
+    late.sql("SAVEPOINT s")
+    publish(late, "undone")
+    late.sql("ROLLBACK TO s")
+    publish(late, "kept")
+    publish(late, "delayed", delay="200 ms")
+    late.commit()
+    assert readable(db) == ["kept"]
+    assert not db.one("SELECT outbox.wait('hook', '10 ms')")
+
+    db.server.configure({"shared_preload_libraries": "outbox_saga"})
+    db.server.restart()
+    assert arrived(receiver, 2) == ["kept", "delayed"]
+
+
+def test_disabled_workers_leave_and_return_on_reload(make_server, receiver):
+    db = make_server().create_database()
+    subscribe(db, receiver)
+    wait_until(lambda: workers(db, "relay"))
+    db.server.configure({"outbox_saga.enabled": False})
+    db.server.reload()
+    wait_until(lambda: not workers(db, "relay"))
+    publish(db, "kept")
+    assert not db.one("SELECT outbox.wait('hook', '100 ms')")
+    db.server.configure({"outbox_saga.enabled": True})
+    db.server.reload()
+    assert arrived(receiver, 1) == ["kept"]
+
+
+def test_more_databases_than_worker_slots_take_turns(make_server, receiver, make_receiver):
+    server = make_server()
+    dbs = [server.create_database() for _ in range(12)]
+    assert int(dbs[0].one("SHOW max_worker_processes")) < len(dbs)
+
+    # As many relays as may run at once have an endpoint that is down.
+    dead = make_receiver()
+    dead.answer = 503
+    for n, db in enumerate(dbs):
+        subscribe(db, dead if n < 4 else receiver)
+    for turn in range(3):
+        for db in dbs:
+            publish(db, f"turn{turn}")
+        receiver.wait_for(8 * (turn + 1), AT_ONCE)
+    assert sorted((r.json["source"], r.json["type"]) for r in receiver.requests) == sorted(
+        (f"/{db.name}", f"turn{turn}") for db in dbs[4:] for turn in range(3)
+    )
+
+
+@pytest.fixture
+def busy(db, receiver):
+    """A database with no session, whose relay waits for an answer."""
+    subscribe(db, receiver)
+    receiver.answer_next(Hang())
+    publish(db, "hung")
+    receiver.wait_for(1)
+    db.disconnect()
+    return db
+
+
+def test_database_with_workers_is_dropped_without_force(server, busy, receiver):
+    other = server.create_database()
+    subscribe(other, receiver)
+    server.admin.sql(f"DROP DATABASE {busy.name}")
+    position = server.log_position()
+    publish(other, "other")
+    assert arrived(receiver, 2) == ["hung", "other"]
+    assert "FATAL" not in server.log(position)
+
+
+@pytest.mark.parametrize(
+    "statement", ["ALTER DATABASE {} RENAME TO renamed", "CREATE DATABASE clone TEMPLATE {}"]
+)
+def test_workers_step_aside_and_come_back(server, busy, receiver, statement):
+    server.admin.sql(statement.format(busy.name))
+    assert arrived(receiver, 2)[:2] == ["hung", "hung"]
+
+
+def test_refused_drop_disturbs_no_worker(server, busy):
+    relay = workers(busy, "relay")
+    server.admin.sql("CREATE ROLE stranger LOGIN CREATEDB")
+    stranger = server.admin.connect(user="stranger")
+    for statement in (
+        "DROP DATABASE {}",
+        "ALTER DATABASE {} RENAME TO mine",
+        "CREATE DATABASE mine TEMPLATE {}",
+    ):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            stranger.sql(statement.format(busy.name))
+    assert not busy.one("SELECT outbox.wait('hook', '100 ms')")
+    assert workers(busy, "relay") == relay
+
+
+def test_extension_is_dropped_and_created_again_under_a_relay(busy, receiver):
+    busy.sql("DROP EXTENSION outbox_saga")
+    busy.sql("CREATE EXTENSION outbox_saga")
+    subscribe(busy, receiver)
+    publish(busy, "new")
+    assert arrived(receiver, 2) == ["hung", "new"]
