@@ -39,7 +39,7 @@ has_halted(void *arg)
 	watch->status = state->status;
 	watch->turned_back = state->culprit != SAGA_NO_STEP;
 	if (saga_has_halted(state->status))
-		gate_flush_tuple(row);
+		gate_flush_row(scan->slot);
 	rows_end_and_close(scan);
 	return saga_has_halted(watch->status);
 }
