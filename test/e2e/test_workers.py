@@ -48,6 +48,45 @@ def test_relay_comes_back_and_drains(make_server, receiver, end):
     assert_drained(db, receiver, 100)
 
 
+def handle(db):
+    """Subscribes a handler that notes each message, and waits while advisory lock 1 is held."""
+    db.sql("""
+        CREATE TABLE handled (n int, turn serial);
+        CREATE FUNCTION note(m outbox.message) RETURNS void LANGUAGE sql AS $$
+            INSERT INTO handled VALUES (m.payload::int);
+            SELECT pg_advisory_xact_lock_shared(1);
+        $$;
+        SELECT outbox.subscribe('handler', '*', outbox.handler('note'))
+    """)
+
+
+def hold_handler(db, count):
+    """Publishes, and returns the connection for whose lock an executor then waits."""
+    holder = db.connect()
+    holder.sql("SELECT pg_advisory_lock(1)")
+    fill(db, count)
+    wait_until(lambda: db.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'advisory'"))
+    return holder
+
+
+def assert_handled_once(db, count):
+    assert db.one("SELECT outbox.wait('handler', %s * interval '1 s')", [AT_ONCE])
+    assert db.column("SELECT n FROM handled ORDER BY n") == list(range(1, count + 1))
+
+
+@pytest.mark.parametrize("end", [terminate, terminate_while_starting, None])
+def test_executor_comes_back_and_drains(make_server, end):
+    db = make_server({"autovacuum": False, "outbox_saga.max_executors": 1}).create_database()
+    handle(db)
+    holder = hold_handler(db, 100)
+    if end:
+        end(db, "executor")
+        holder.close()
+    else:
+        db.server.crash()
+    assert_handled_once(db, 100)
+
+
 def test_launcher_comes_back_and_starts_what_is_due(make_server, receiver):
     db = make_server().create_database()
     subscribe(db, receiver)
@@ -118,13 +157,16 @@ def test_more_databases_than_worker_slots_take_turns(make_server, receiver, make
     dead.answer = 503
     for n, db in enumerate(dbs):
         subscribe(db, dead if n < 4 else receiver)
+        handle(db)
     for turn in range(3):
         for db in dbs:
-            publish(db, f"turn{turn}")
+            db.sql("SELECT outbox.publish(%s, to_jsonb(%s))", [f"turn{turn}", turn + 1])
         receiver.wait_for(8 * (turn + 1), AT_ONCE)
     assert sorted((r.json["source"], r.json["type"]) for r in receiver.requests) == sorted(
         (f"/{db.name}", f"turn{turn}") for db in dbs[4:] for turn in range(3)
     )
+    for db in dbs:
+        assert_handled_once(db, 3)
 
 
 @pytest.fixture
@@ -146,6 +188,19 @@ def test_database_with_workers_is_dropped_without_force(server, busy, receiver):
     publish(other, "other")
     assert arrived(receiver, 2) == ["hung", "other"]
     assert "FATAL" not in server.log(position)
+
+
+def test_database_is_dropped_under_an_executor_at_work(server, db):
+    db.sql("""
+        CREATE FUNCTION doze(outbox.message) RETURNS void LANGUAGE sql AS 'SELECT pg_sleep(60)';
+        SELECT outbox.subscribe('handler', '*', outbox.handler('doze'))
+    """)
+    publish(db, "t")
+    dozing = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    wait_until(lambda: db.sql(dozing))
+    db.disconnect()
+    server.admin.sql(f"DROP DATABASE {db.name}")
+    assert server.admin.sql(dozing) == []
 
 
 @pytest.mark.parametrize(
