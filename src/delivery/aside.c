@@ -33,7 +33,7 @@ enum
 	HOLD_DUE_AT,
 	HOLD_ATTEMPTS,
 	HOLD_SPENT,
-	HOLD_FAILING_SINCE,
+	HOLD_TRIED_AT,
 	HOLD_FAILED_AT,
 	HOLD_LAST_ERROR,
 	HOLD_COLUMNS,
@@ -149,7 +149,7 @@ aside_hold(RowScan *scan)
 		.due = DatumGetTimestampTz(rows_value(scan, HOLD_DUE_AT)),
 		.attempts = DatumGetInt64(rows_value(scan, HOLD_ATTEMPTS)),
 		.spent = DatumGetInt64(rows_value(scan, HOLD_SPENT)),
-		.failing_since = DatumGetTimestampTz(rows_value(scan, HOLD_FAILING_SINCE)),
+		.tried_at = DatumGetTimestampTz(rows_value(scan, HOLD_TRIED_AT)),
 	};
 }
 
@@ -175,7 +175,7 @@ aside_store_hold(int32 subscription, const HoldRow *hold, const char *error)
 		[HOLD_DUE_AT] = TimestampTzGetDatum(hold->due),
 		[HOLD_ATTEMPTS] = Int64GetDatum(hold->attempts),
 		[HOLD_SPENT] = Int64GetDatum(hold->spent),
-		[HOLD_FAILING_SINCE] = TimestampTzGetDatum(hold->failing_since),
+		[HOLD_TRIED_AT] = TimestampTzGetDatum(hold->tried_at),
 		[HOLD_FAILED_AT] = TimestampTzGetDatum(GetCurrentTimestamp()),
 	};
 

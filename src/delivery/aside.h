@@ -15,8 +15,8 @@ typedef struct HoldRow
 	int64 seq;
 	TimestampTz due; /* DT_NOEND for a dead letter */
 	int64 attempts;
-	int64 spent;			   /* what counts towards give_up_after */
-	TimestampTz failing_since; /* when the first failed attempt began; DT_NOEND if none has */
+	int64 spent;		  /* what counts towards give_up_after */
+	TimestampTz tried_at; /* when the last failed attempt began; DT_NOEND if none has */
 } HoldRow;
 
 extern void aside_insert(int32 subscription, int64 strand, const Message *message);

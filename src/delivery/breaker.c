@@ -7,16 +7,17 @@
  * to come from a message that crashes the receiver.  A few of those in a row
  * open the breaker too, only then it looks for a witness: some other key that
  * gets through.  It tries a few at once from all over the queue, the newest
- * first, and goes on giving new arrivals a chance.  A message that has failed
- * while another was delivered has only itself to blame.
+ * first, and goes on giving new arrivals a chance.
  */
 #include "postgres.h"
 
 #include "delivery/breaker.h"
 
-#define DOUBTS_TO_OPEN 3
 #define PROBES_AT_ONCE 3
-#define CAREFUL_SHIPMENTS 1000
+#define MAX_PATIENCE 1000
+
+/* While some key might yet be a witness, the delay between probes doubles only so often. */
+#define SEARCH_DOUBLINGS 3
 
 TimestampTz
 breaker_next_turn(const Breaker *breaker)
@@ -40,24 +41,32 @@ spread(int n)
 }
 
 double
-breaker_take_turn(Breaker *breaker, const Backoff *retry, TimestampTz now)
+breaker_take_turn(Breaker *breaker, const Backoff *retry, int nuntried, TimestampTz now)
 {
+	bool in_doubt = breaker->state == BREAKER_IN_DOUBT;
 	bool for_newcomer = now < breaker->next_probe;
-	int free_probes = breaker->state == BREAKER_IN_DOUBT ? PROBES_AT_ONCE : 0;
+	int failures;
+	TimestampTz next;
 
+	/* After a run of poison, more of it may fill the front of the queue. */
 	if (breaker->state == BREAKER_CLOSED)
-		return breaker->careful > 0 ? breaker->careful-- % 2 == 0 : 0;
+		return breaker->newest_is_next = breaker->patience > 0 && !breaker->newest_is_next;
 
 	breaker->newcomer = false;
+	breaker->probes += !for_newcomer;
+	failures = breaker->probes + 1 - (in_doubt ? PROBES_AT_ONCE : 0);
+	if (in_doubt && nuntried > 1)
+		failures = Min(failures, SEARCH_DOUBLINGS + 1);
+	next = failures > 0 ? now + backoff_delay(retry, failures, backoff_dice()) : now;
+
 	if (for_newcomer)
 	{
 		breaker->next_newcomer = now + retry->first;
+		breaker->next_probe = Min(breaker->next_probe, next);
 		return 1;
 	}
-	if (++breaker->probes >= free_probes)
-		breaker->next_probe =
-			now + backoff_delay(retry, breaker->probes - free_probes + 1, backoff_dice());
-	return breaker->state == BREAKER_IN_DOUBT ? spread(breaker->probes - 1) : 0;
+	breaker->next_probe = next;
+	return in_doubt ? spread(breaker->probes - 1) : 0;
 }
 
 static void
@@ -71,18 +80,42 @@ open_breaker(Breaker *breaker, BreakerState state, TimestampTz first_probe)
 	breaker->state = state;
 }
 
+/* Where most messages are poison, the next run of it must not open the breaker again. */
 static void
 close_breaker(Breaker *breaker)
 {
-	if (breaker->state == BREAKER_IN_DOUBT)
-		breaker->careful = CAREFUL_SHIPMENTS;
+	breaker->patience += breaker->doubts > 0 ? 2 * breaker->doubts : -1;
+	breaker->patience = Max(0, Min(breaker->patience, MAX_PATIENCE));
 	breaker->state = BREAKER_CLOSED;
-	breaker->doubts = 0;
+	breaker->doubts = breaker->nsuspects = 0;
+}
+
+static void
+note_suspect(Breaker *breaker, int64 strand)
+{
+	for (int i = 0; i < breaker->nsuspects; i++)
+		if (breaker->suspects[i] == strand)
+			return;
+	if (breaker->nsuspects < BREAKER_DOUBTS)
+		breaker->suspects[breaker->nsuspects++] = strand;
+}
+
+/*
+ * A message is to blame if another was delivered between its last two attempts.
+ * It then stays so while it fails nearly alone.  But where several keys fail,
+ * one delivery long ago may have been a gap in an outage.
+ */
+static bool
+is_to_blame(const Breaker *breaker, const Suspect *suspect)
+{
+	return breaker->state == BREAKER_CLOSED &&
+		   (breaker->last_delivery >= suspect->tried_at ||
+			(suspect->blamed && breaker->nsuspects < BREAKER_DOUBTS));
 }
 
 bool
 breaker_note_answer(Breaker *breaker, const Backoff *retry, const Answer *answer,
-					TimestampTz failing_since, TimestampTz now)
+					const Suspect *suspect, TimestampTz now)
 {
 	switch (answer->outcome)
 	{
@@ -96,9 +129,11 @@ breaker_note_answer(Breaker *breaker, const Backoff *retry, const Answer *answer
 			return false;
 
 		case OUTCOME_DOUBTFUL:
-			if (breaker->state == BREAKER_CLOSED && breaker->last_delivery >= failing_since)
+			note_suspect(breaker, suspect->strand);
+			if (is_to_blame(breaker, suspect))
 				return false;
-			if (breaker->state != BREAKER_CLOSED || ++breaker->doubts >= DOUBTS_TO_OPEN)
+			if (++breaker->doubts >= BREAKER_DOUBTS + breaker->patience ||
+				breaker->state != BREAKER_CLOSED)
 				open_breaker(breaker, BREAKER_IN_DOUBT, now);
 			return true;
 

@@ -8,6 +8,9 @@
 #include "common/backoff.h"
 #include "destination/destination.h"
 
+/* So many doubtful failures in a row suggest an outage. */
+#define BREAKER_DOUBTS 3
+
 typedef enum BreakerState
 {
 	BREAKER_CLOSED,
@@ -15,13 +18,26 @@ typedef enum BreakerState
 	BREAKER_DOWN,	  /* open */
 } BreakerState;
 
+/* What is known against a message from its earlier attempts. */
+typedef struct Suspect
+{
+	int64 strand;
+	TimestampTz tried_at; /* when the last one began, or DT_NOEND */
+	bool blamed;		  /* for any of them */
+} Suspect;
+
 typedef struct Breaker
 {
 	BreakerState state;
-	int doubts;	 /* doubtful failures since the last answer that cleared the receiver */
-	int probes;	 /* since it opened */
-	int careful; /* for so many more shipments, poison may fill the front of the queue */
+
+	/* private */
+	int doubts;	  /* excused failures since the receiver last showed that it is up */
+	int patience; /* so many more of them are borne, after runs that were only poison */
+	int probes;	  /* since it opened */
+	int64 suspects[BREAKER_DOUBTS]; /* the first strands to fail since then */
+	int nsuspects;
 	bool newcomer;
+	bool newest_is_next;
 	TimestampTz last_delivery;
 	TimestampTz next_probe;
 	TimestampTz next_newcomer;
@@ -32,10 +48,11 @@ typedef struct Breaker
 extern TimestampTz breaker_next_turn(const Breaker *breaker);
 
 /*
- * Note that a shipment leaves, and return where in the queue of untried strands
- * to take it from: 0 is the oldest, 1 the newest.
+ * Note that a shipment leaves, and return where in the queue of "nuntried"
+ * strands to take it from: 0 is the oldest, 1 the newest.
  */
-extern double breaker_take_turn(Breaker *breaker, const Backoff *retry, TimestampTz now);
+extern double breaker_take_turn(Breaker *breaker, const Backoff *retry, int nuntried,
+								TimestampTz now);
 
 /* A strand that has never been tried has joined the queue. */
 static inline void
@@ -44,12 +61,8 @@ breaker_note_newcomer(Breaker *breaker)
 	breaker->newcomer = true;
 }
 
-/*
- * Note an answer, and return whether its failure is excused as an outage.
- * "failing_since" is when the message's first failed attempt before this one
- * began, or DT_NOEND.
- */
+/* Note an answer, and return whether its failure is excused as an outage. */
 extern bool breaker_note_answer(Breaker *breaker, const Backoff *retry, const Answer *answer,
-								TimestampTz failing_since, TimestampTz now);
+								const Suspect *suspect, TimestampTz now);
 
 #endif

@@ -14,14 +14,9 @@
 
 #include "common/query.h"
 #include "delivery/courier.h"
-#include "destination/sockets.h"
 
-#define WINDOW_MESSAGES 16384
-#define MAX_EXCESS_BYTES (16 * 1024 * 1024)
-
-/* How many messages of a strand aside are loaded at once, and how large they may be. */
+/* How many messages of a strand aside are loaded at once. */
 #define RETRY_RUN 256
-#define RETRY_RUN_BYTES (256 * 1024)
 
 /* After a change, flights get this long to land before they are cancelled. */
 #define GRACE SECONDS(1)
@@ -29,9 +24,9 @@
 /* A flight this slow must not keep the window full of what waits behind it. */
 #define SLOW_FLIGHT SECONDS(1)
 
-#define HELPING_BYTES (16 * 1024)
-
-#define LOCK_RETRY MILLISECONDS(20)
+/* A command's rollback does not wake us, so we try its lock again, ever more slowly. */
+#define MIN_LOCK_RETRY MILLISECONDS(10)
+#define MAX_LOCK_RETRY SECONDS(1)
 
 /* Progress past messages that were not wanted matters only to retention. */
 #define LAZY_SAVE_INTERVAL SECONDS(5)
@@ -85,7 +80,10 @@ courier_note_state(Courier *courier, SubscriptionState state, TimestampTz now)
 {
 	courier->latest = state;
 	if (state.revision != courier->subscription->state.revision && courier->stale_since == 0)
+	{
 		courier->stale_since = now;
+		courier->lock_again_at = courier->locked_out_since = 0;
+	}
 }
 
 static bool
@@ -94,56 +92,42 @@ is_working(const Courier *courier)
 	return courier->stale_since == 0 && !courier->latest.paused && !courier->stopping;
 }
 
+static void
+check_state(Courier *courier, TimestampTz now)
+{
+	SubscriptionState state = {.revision = -1, .replays = -1};
+
+	subscription_get_state(courier->subscription->id, &state);
+	courier_note_state(courier, state, now);
+	courier->checked = true;
+}
+
 /* Take the lock unless a command holds it, and see whether one has changed anything. */
 static bool
 lock_ledger(Courier *courier, TimestampTz now)
 {
-	int32 id = courier->subscription->id;
-	SubscriptionState state = {.revision = -1, .replays = -1};
-
 	if (courier->locked)
 		return true;
-	if (!subscription_lock(id, SUBSCRIPTION_WHOLE, false, false))
+	if (!subscription_lock(courier->subscription->id, SUBSCRIPTION_WHOLE, false, false))
 	{
-		courier->lock_again_at = now + LOCK_RETRY;
+		if (courier->locked_out_since == 0)
+			courier->locked_out_since = now;
+		courier->lock_again_at =
+			now + Min(MIN_LOCK_RETRY + now - courier->locked_out_since, MAX_LOCK_RETRY);
 		return false;
 	}
-	subscription_get_state(id, &state);
-	courier_note_state(courier, state, now);
+	courier->locked_out_since = 0;
+	courier->needs_lock = false;
+	check_state(courier, now);
 	return courier->locked = true;
 }
 
-static bool
-may_write(Courier *courier, TimestampTz now)
-{
-	return lock_ledger(courier, now) && courier->stale_since == 0;
-}
-
-/*
- * Everything that was offered and is not in the window is done with.  Above the
- * last message that was settled, that says nothing worth storing.
- */
 static void
 save(Courier *courier, TimestampTz now)
 {
 	Window *window = courier->window;
-	PositionRange *ranges = palloc((window->count + 1) * sizeof(PositionRange));
-	PositionRange range = {0, courier->position};
-	int count = 0;
-	dlist_iter iter;
-
-	dlist_foreach (iter, &window->from_log)
-	{
-		int64 seq = dlist_container(Entry, node, iter.cur)->message.seq;
-
-		if (range.first < seq)
-			ranges[count++] = (PositionRange){range.first, seq - 1};
-		range.first = seq > window->highest_settled ? PG_INT64_MAX : seq + 1;
-		if (range.first > range.last)
-			break;
-	}
-	if (range.first <= range.last)
-		ranges[count++] = range;
+	PositionRange *ranges;
+	int count = window_settled(window, courier->position, &ranges);
 
 	ledger_pass_all(courier->ledger, ranges, count);
 	ledger_save(courier->ledger);
@@ -181,93 +165,59 @@ book_failures(Courier *courier)
 
 		set_strand_aside(courier, strand);
 		ledger_fail(courier->ledger, strand->id, strand->first->message.seq, &strand->failure);
-		window_moved_aside(courier->window, strand, 0);
+		window_moved_aside(courier->window, strand, NULL);
 	}
 }
 
 static bool
-is_full(const Courier *courier, const Allowance *allowance)
+is_full(const Courier *courier, const Allowance *allowance, TimestampTz now)
 {
-	return courier->window->count >= WINDOW_MESSAGES ||
-		   courier->window->bytes + courier->refused_bytes > allowance->window_bytes;
+	return courier->refused_bytes > 0 &&
+		   !allowance_has_helping(allowance, courier->window, courier->refused_bytes, now);
 }
 
-/* The oldest flight behind which messages of the same key wait in a full window. */
-static Flight *
-find_clog(const Courier *courier, const Allowance *allowance)
+/* When to make room for other keys by setting a strand aside behind its flight. */
+static TimestampTz
+unclog_due(const Courier *courier, const Allowance *allowance, TimestampTz now)
 {
 	Window *window = courier->window;
-	dlist_iter iter;
+	Flight *flight;
+	Strand *strand;
 
-	if (!is_full(courier, allowance) || window->breaker.state != BREAKER_CLOSED ||
+	if (!is_full(courier, allowance, now) || window->breaker.state != BREAKER_CLOSED ||
 		window->nflights >= courier->destination->concurrency)
-		return NULL;
-	dlist_foreach (iter, &window->flights)
-	{
-		Flight *flight = dlist_container(Flight, node, iter.cur);
-		Entry *last = flight->entries[flight->shipment.count - 1];
-
-		if (last->next && !last->strand->is_aside)
-			return flight;
-	}
-	return NULL;
+		return DT_NOEND;
+	flight = window_find_clog(window, &strand);
+	return flight ? flight->began + SLOW_FLIGHT : DT_NOEND;
 }
 
 static void
-unclog(Courier *courier, const Allowance *allowance, TimestampTz now)
+unclog(Courier *courier)
 {
-	Flight *flight = find_clog(courier, allowance);
 	Strand *strand;
-	int flying = 0;
+	Flight *flight = window_find_clog(courier->window, &strand);
 
-	if (flight == NULL || now < flight->began + SLOW_FLIGHT)
-		return;
-	strand = flight->entries[flight->shipment.count - 1]->strand;
-	for (int i = 0; i < flight->shipment.count; i++)
-		flying += flight->entries[i]->strand == strand;
 	set_strand_aside(courier, strand);
-	window_moved_aside(courier->window, strand, flying);
-}
-
-Size
-courier_excess(const Courier *courier, const Allowance *allowance, Size more)
-{
-	return Max(courier->window->bytes + more, allowance->window_bytes) - allowance->window_bytes;
-}
-
-/*
- * A window may outgrow its share for one large message, while all of them
- * together have not outgrown theirs by much, if that message could leave now.
- */
-static bool
-has_room(const Courier *courier, const Allowance *allowance, Size size, TimestampTz now)
-{
-	Size needed = courier_excess(courier, allowance, size);
-
-	if (needed == 0)
-		return courier->window->count < WINDOW_MESSAGES;
-	return courier->window->bytes <= allowance->window_bytes / 2 &&
-		   breaker_next_turn(&courier->window->breaker) <= now &&
-		   (allowance->excess_bytes == 0 || allowance->excess_bytes + needed <= MAX_EXCESS_BYTES);
+	window_moved_aside(courier->window, strand, flight);
 }
 
 static void
 admit(Courier *courier, int64 strand, const Message *message, const HoldRow *hold,
 	  Allowance *allowance)
 {
-	allowance->excess_bytes -= courier_excess(courier, allowance, 0);
+	allowance->excess_bytes -= allowance_excess(allowance, courier->window);
 	window_add(courier->window, strand, message, hold);
-	allowance->excess_bytes += courier_excess(courier, allowance, 0);
+	allowance->excess_bytes += allowance_excess(allowance, courier->window);
 }
 
-/* Retries get half the flights at most, and may go past a full window by one run. */
+/* Retries get half the flights at most. */
 static bool
 wants_retries(const Courier *courier, const Allowance *allowance)
 {
 	const Window *window = courier->window;
 
 	return is_working(courier) && window->naside < Max(courier->destination->concurrency / 2, 1) &&
-		   (allowance->excess_bytes < MAX_EXCESS_BYTES / 2 || window->count == 0);
+		   allowance_for_retry(allowance, window) > 0;
 }
 
 static TimestampTz
@@ -284,7 +234,7 @@ load_retries(Courier *courier, Allowance *allowance, TimestampTz now)
 	while (wants_retries(courier, allowance) && retries_due(courier) <= now)
 	{
 		Hold *hold = ledger_take_due(courier->ledger, now);
-		Size limit = courier->window->bytes + Min(RETRY_RUN_BYTES, allowance->window_bytes / 16);
+		Size limit = courier->window->bytes + allowance_for_retry(allowance, courier->window);
 		int run = hold->row.attempts > 0 ? 1 : RETRY_RUN;
 		RowScan *scan;
 		Message message;
@@ -336,6 +286,9 @@ close_books(Courier *courier, TimestampTz now)
 	courier->ledger = ledger_load(courier->subscription);
 	MemoryContextSwitchTo(caller);
 	book_cleared(courier);
+
+	/* What we passed over after the last delivery, the new definition may want. */
+	courier->position = courier->window->highest_settled;
 	save(courier, now);
 }
 
@@ -345,7 +298,7 @@ is_hoarding(const Courier *courier, const Allowance *allowance, TimestampTz now)
 {
 	const Window *window = courier->window;
 
-	return window->nflights == 0 && courier_excess(courier, allowance, 0) > RETRY_RUN_BYTES &&
+	return window->nflights == 0 && allowance_is_overdrawn(allowance, window) &&
 		   (!is_working(courier) || breaker_next_turn(&window->breaker) > now ||
 			(window->naside == 0 && ledger_is_overwhelmed(courier->ledger)));
 }
@@ -382,7 +335,8 @@ courier_keep_books(Courier *courier, Allowance *allowance, TimestampTz now)
 
 	book_cleared(courier);
 	book_failures(courier);
-	unclog(courier, allowance, now);
+	if (unclog_due(courier, allowance, now) <= now)
+		unclog(courier);
 	save(courier, now);
 	if (courier->window->outage_is_news || courier->window->gone)
 		report_outage(courier);
@@ -397,25 +351,27 @@ courier_books_due(const Courier *courier, const Allowance *allowance, int64 save
 				  TimestampTz now)
 {
 	const Window *window = courier->window;
-	const Flight *clog = find_clog(courier, allowance);
 	TimestampTz due = DT_NOEND;
+	TimestampTz unclog_at;
 
 	if (courier->stale_since != 0)
 		return Max(window->nflights > 0 ? courier->stale_since + GRACE : 0, courier->lock_again_at);
 
 	if (courier->position != courier->saved_position)
 		due = courier->saved_at + (courier->stopping ? 0 : LAZY_SAVE_INTERVAL);
-	if (window->delivered || courier->window->outage_is_news || window->gone)
+	if (window->gone)
+		due = courier->saved_at + MAX_LOCK_RETRY; /* should the pause have met a locked row */
+	if (window->delivered || window->outage_is_news)
 		due = courier->saved_at + (courier->stopping ? 0 : save_interval);
 	if (wants_retries(courier, allowance))
 		due = Min(due, window->cleared && window->naside == 0 ? 0 : retries_due(courier));
 	if (courier->refused_bytes > 0 && breaker_next_turn(&window->breaker) > now)
 		due = Min(due, breaker_next_turn(&window->breaker));
-	if (!dlist_is_empty(&courier->window->failed) || is_hoarding(courier, allowance, now))
+	if (!dlist_is_empty(&courier->window->failed) || courier->needs_lock ||
+		is_hoarding(courier, allowance, now))
 		due = 0;
-	if (clog)
-		due = Min(due, clog->began + SLOW_FLIGHT);
-	return Max(due, courier->lock_again_at);
+	unclog_at = unclog_due(courier, allowance, now);
+	return Max(Min(due, unclog_at), courier->lock_again_at);
 }
 
 TimestampTz
@@ -434,20 +390,43 @@ courier_work_due(const Courier *courier, int64 durable, TimestampTz now)
 	return retries_due(courier);
 }
 
-/* A window is topped up in large helpings, not each time that a message leaves it. */
 bool
 courier_is_hungry(const Courier *courier, const Allowance *allowance, TimestampTz now)
 {
-	const Window *window = courier->window;
+	return is_working(courier) && !courier->needs_lock && !ledger_is_overwhelmed(courier->ledger) &&
+		   !is_full(courier, allowance, now);
+}
 
-	if (!is_working(courier) || now < courier->lock_again_at ||
-		ledger_is_overwhelmed(courier->ledger))
+static bool
+take_behind_hold(Courier *courier, int64 strand, const Message *message, TimestampTz now)
+{
+	courier->needs_lock = !lock_ledger(courier, now);
+	if (courier->needs_lock || courier->stale_since != 0)
 		return false;
-	return courier->refused_bytes == 0 ||
-		   (window->count < WINDOW_MESSAGES * 15 / 16 &&
-			has_room(courier, allowance,
-					 Max(courier->refused_bytes, Max(allowance->window_bytes / 16, HELPING_BYTES)),
-					 now));
+	ledger_set_aside(courier->ledger, strand, message);
+	courier->window->highest_settled = message->seq;
+	return true;
+}
+
+static bool
+take_into_window(Courier *courier, int64 strand, const Message *message, Allowance *allowance,
+				 TimestampTz now)
+{
+	Size size = window_entry_size(message);
+
+	/* A commit is visible before it wakes us, and its changes apply to its own messages. */
+	if (!courier->checked)
+		check_state(courier, now);
+	if (!is_working(courier))
+		return false;
+
+	if (!allowance_has_room(allowance, courier->window, size, now))
+	{
+		courier->refused_bytes = size;
+		return false;
+	}
+	admit(courier, strand, message, NULL, allowance);
+	return true;
 }
 
 bool
@@ -456,22 +435,11 @@ courier_offer(Courier *courier, const Message *message, Allowance *allowance, Ti
 	if (ledger_is_owed(courier->ledger, message))
 	{
 		int64 strand = subscription_strand(message);
-		Size size = window_entry_size(message);
 
-		if (ledger_find_hold(courier->ledger, strand))
-		{
-			if (!may_write(courier, now))
-				return false;
-			ledger_set_aside(courier->ledger, strand, message);
-			courier->window->highest_settled = message->seq;
-		}
-		else if (has_room(courier, allowance, size, now))
-			admit(courier, strand, message, NULL, allowance);
-		else
-		{
-			courier->refused_bytes = size;
+		if (ledger_find_hold(courier->ledger, strand)
+				? !take_behind_hold(courier, strand, message, now)
+				: !take_into_window(courier, strand, message, allowance, now))
 			return false;
-		}
 	}
 	courier->refused_bytes = 0;
 	courier->position = message->seq;
@@ -483,7 +451,7 @@ courier_finish_books(Courier *courier, TimestampTz now)
 {
 	if (courier->ledger->wrote_aside)
 		save(courier, now);
-	courier->locked = false;
+	courier->checked = courier->locked = false;
 }
 
 static void
@@ -515,16 +483,6 @@ send_flight(Destination *destination, Shipment *shipment)
 	MemoryContextReset(context);
 }
 
-/* Half the sockets are kept for couriers that have none, however many endpoints hang. */
-static bool
-has_socket(const Courier *courier, const Allowance *allowance)
-{
-	int nflights = courier->window->nflights;
-
-	return nflights < allowance->flights &&
-		   allowance->all_flights < (nflights == 0 ? sockets_budget() : sockets_budget() / 2);
-}
-
 TimestampTz
 courier_dispatch(Courier *courier, Allowance *allowance, TimestampTz now)
 {
@@ -535,7 +493,7 @@ courier_dispatch(Courier *courier, Allowance *allowance, TimestampTz now)
 		return DT_NOEND;
 
 	untried = !ledger_is_overwhelmed(courier->ledger);
-	while (!destination->kind->uses_sockets || has_socket(courier, allowance))
+	while (!destination->kind->uses_sockets || allowance_has_socket(allowance, courier->window))
 	{
 		TimestampTz turn = window_next_flight(courier->window, untried);
 

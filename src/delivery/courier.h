@@ -5,16 +5,7 @@
 #ifndef OUTBOX_SAGA_COURIER_H
 #define OUTBOX_SAGA_COURIER_H
 
-#include "delivery/window.h"
-
-/* What the couriers share, and how the relay has divided it. */
-typedef struct Allowance
-{
-	Size window_bytes; /* for each window */
-	Size excess_bytes; /* what all windows together hold beyond that, in large messages */
-	int flights;	   /* for each courier whose destination uses sockets */
-	int all_flights;   /* what those have under way together */
-} Allowance;
+#include "delivery/allowance.h"
 
 typedef struct Courier
 {
@@ -28,9 +19,12 @@ typedef struct Courier
 	MemoryContext context;
 	Ledger *ledger;
 	SubscriptionState latest;
-	TimestampTz stale_since; /* when it saw a newer revision than its own, or 0 */
-	bool locked;			 /* in this transaction */
+	TimestampTz stale_since;	  /* when it saw a newer revision than its own, or 0 */
+	bool checked;				  /* has looked at the subscription's row in this transaction */
+	bool locked;				  /* and holds its lock */
+	TimestampTz locked_out_since; /* by a command, or 0 */
 	TimestampTz lock_again_at;
+	bool needs_lock; /* for the next message, which has to go aside */
 	TimestampTz saved_at;
 	int64 saved_position;
 	Size refused_bytes; /* of the next message, for which there was no room */
@@ -55,9 +49,6 @@ extern TimestampTz courier_books_due(const Courier *courier, const Allowance *al
 
 /* When there is something to send, were a new relay to take over. */
 extern TimestampTz courier_work_due(const Courier *courier, int64 durable, TimestampTz now);
-
-/* By how much the window would be over its share with so many bytes more. */
-extern Size courier_excess(const Courier *courier, const Allowance *allowance, Size more);
 
 /* Offer it the log's messages in order, while it is hungry, until it refuses one. */
 extern bool courier_is_hungry(const Courier *courier, const Allowance *allowance, TimestampTz now);

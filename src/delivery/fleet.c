@@ -10,11 +10,6 @@
 #include "delivery/fleet.h"
 #include "destination/sockets.h"
 
-/* Each window gets an equal share of the first, within the other two. */
-#define ALL_WINDOWS_BYTES (24 * 1024 * 1024)
-#define MIN_WINDOW_BYTES (32 * 1024)
-#define MAX_WINDOW_BYTES (8 * 1024 * 1024)
-
 /* A courier saves its progress this often, or less so that all together stay in bounds. */
 #define SAVE_INTERVAL MILLISECONDS(25)
 #define SAVE_SPACING MILLISECONDS(1)
@@ -86,8 +81,7 @@ fleet_reconfigure(bool halted, TimestampTz now)
 
 	is_halted = halted;
 	mark_stopping();
-	allowance.window_bytes = ALL_WINDOWS_BYTES / Max(list_length(couriers), 1);
-	allowance.window_bytes = Max(MIN_WINDOW_BYTES, Min(allowance.window_bytes, MAX_WINDOW_BYTES));
+	allowance_divide(&allowance, list_length(couriers));
 }
 
 void
@@ -118,7 +112,7 @@ count_resources(void)
 		unsaved += window->delivered;
 		if (window->count == 0)
 			continue;
-		allowance.excess_bytes += courier_excess(courier, &allowance, 0);
+		allowance.excess_bytes += allowance_excess(&allowance, window);
 		if (courier->destination->kind->uses_sockets)
 		{
 			allowance.all_flights += window->nflights;
@@ -208,6 +202,17 @@ fleet_keep_books(int64 durable, TimestampTz now)
 		courier_finish_books(lfirst(cell), now);
 }
 
+static int
+count_flights(void)
+{
+	int count = 0;
+	ListCell *cell;
+
+	foreach (cell, couriers)
+		count += ((Courier *) lfirst(cell))->window->nflights;
+	return count;
+}
+
 /* The couriers take turns to be first, for when sockets are short. */
 TimestampTz
 fleet_dispatch(TimestampTz now)
@@ -215,6 +220,7 @@ fleet_dispatch(TimestampTz now)
 	int count = list_length(couriers);
 	TimestampTz next = DT_NOEND;
 	TimestampTz pump_at;
+	int flights;
 
 	count_resources();
 	first_in_line = count > 0 ? (first_in_line + 1) % count : 0;
@@ -225,8 +231,11 @@ fleet_dispatch(TimestampTz now)
 
 		next = Min(next, again);
 	}
+
+	/* A flight that lands here changes what may leave, and no socket will say so. */
+	flights = count_flights();
 	pump_at = destination_pump(now);
-	return Min(next, pump_at);
+	return count_flights() < flights ? now : Min(next, pump_at);
 }
 
 /* While a flight from before the request to stop still hangs, the others may as well go on. */

@@ -53,18 +53,17 @@ store_hold(Ledger *ledger, const HoldRow *row, const char *error)
 void
 ledger_start_afresh(Ledger *ledger, int64 strand, int64 seq)
 {
-	HoldRow row = {strand, seq, .due = GetCurrentTimestamp(), .failing_since = DT_NOEND};
+	HoldRow row = {strand, seq, .due = GetCurrentTimestamp(), .tried_at = DT_NOEND};
 
 	store_hold(ledger, &row, NULL);
 }
 
 Ledger *
-ledger_load(const Subscription *subscription)
+ledger_load_as_of(const Subscription *subscription, Snapshot snapshot)
 {
 	Ledger *ledger = palloc0(sizeof(Ledger));
 	HASHCTL hash = {
 		.keysize = sizeof(int64), .entrysize = sizeof(Hold), .hcxt = CurrentMemoryContext};
-	Snapshot snapshot;
 	RowScan *scan;
 
 	ledger->subscription = subscription;
@@ -75,7 +74,7 @@ ledger_load(const Subscription *subscription)
 	positions_init(&ledger->progress);
 
 	/* One snapshot for both, or a message on its way aside could be in neither. */
-	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	snapshot = RegisterSnapshot(snapshot);
 	progress_load(subscription->id, snapshot, &ledger->progress);
 	scan = aside_scan_holds(subscription->id, snapshot);
 	while (rows_next(scan))
@@ -89,6 +88,12 @@ ledger_load(const Subscription *subscription)
 
 	ledger->saved_cursor = positions_cursor(&ledger->progress);
 	return ledger;
+}
+
+Ledger *
+ledger_load(const Subscription *subscription)
+{
+	return ledger_load_as_of(subscription, GetLatestSnapshot());
 }
 
 /* Put the strand's next message at its head, or let go of the strand if it has none. */
@@ -275,7 +280,7 @@ ledger_fail(Ledger *ledger, int64 strand, int64 seq, const Failure *failure)
 
 	row = hold->row;
 	row.attempts++;
-	row.failing_since = Min(row.failing_since, failure->began);
+	row.tried_at = failure->began;
 	delay = backoff_delay(retry, row.attempts, backoff_dice());
 	delay = Max(delay, failure->retry_after);
 	row.due = now + delay;

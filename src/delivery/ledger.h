@@ -56,6 +56,9 @@ typedef struct Failure
 extern Ledger *ledger_load(const Subscription *subscription);
 extern void ledger_save(Ledger *ledger);
 
+/* Only to read: for a query that shows it beside rows of the ledger's tables. */
+extern Ledger *ledger_load_as_of(const Subscription *subscription, Snapshot snapshot);
+
 /* Does the log still owe the subscription this message? */
 extern bool ledger_is_owed(const Ledger *ledger, const Message *message);
 

@@ -10,7 +10,8 @@ CREATE TABLE outbox.subscription (
     forward boolean NOT NULL,
     paused boolean NOT NULL DEFAULT false,
     revision bigint NOT NULL DEFAULT 0,  -- raised by any change but a pause
-    replays bigint NOT NULL DEFAULT 0
+    replays bigint NOT NULL DEFAULT 0,
+    settled_through bigint  -- set just before the row is deleted: see outbox.unsubscribe()
 );
 SELECT pg_catalog.pg_extension_config_dump('outbox.subscription', '');
 SELECT pg_catalog.pg_extension_config_dump('outbox.subscription_id_seq', '');
@@ -46,7 +47,7 @@ CREATE TABLE outbox.hold (
     due_at timestamptz NOT NULL,  -- infinity for a dead letter
     attempts bigint NOT NULL,
     spent bigint NOT NULL,  -- microseconds that count towards give_up_after
-    failing_since timestamptz NOT NULL,  -- infinity before the first failure
+    tried_at timestamptz NOT NULL,  -- when the last attempt began; infinity before the first
     failed_at timestamptz,
     last_error text,
     PRIMARY KEY (subscription, strand)

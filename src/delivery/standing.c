@@ -6,6 +6,7 @@
 
 #include "access/xact.h"
 #include "funcapi.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "common/arguments.h"
@@ -20,6 +21,7 @@
 PG_FUNCTION_INFO_V1(outbox_backlog);
 PG_FUNCTION_INFO_V1(outbox_wait);
 PG_FUNCTION_INFO_V1(outbox_standing);
+PG_FUNCTION_INFO_V1(outbox_wants_after);
 
 static LogScan *
 scan_from_cursor(const Ledger *ledger)
@@ -48,7 +50,7 @@ outbox_backlog(PG_FUNCTION_ARGS)
 
 	if (subscription == NULL)
 		PG_RETURN_NULL();
-	ledger = ledger_load(subscription);
+	ledger = ledger_load_as_of(subscription, GetActiveSnapshot());
 	cursor = positions_cursor(&ledger->progress);
 	scan = scan_from_cursor(ledger);
 	for (int n = 0; scan_next(scan, &message); n++)
@@ -76,8 +78,7 @@ outbox_backlog(PG_FUNCTION_ARGS)
 	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), values, nulls));
 }
 
-/* For the message at a position: NULL if it is not for this subscription, else whether it is owed.
- */
+/* Whether the message at a position is owed; NULL if it is not for this subscription. */
 Datum
 outbox_standing(PG_FUNCTION_ARGS)
 {
@@ -90,9 +91,25 @@ outbox_standing(PG_FUNCTION_ARGS)
 	fcinfo->isnull = !(subscription && scan_next(scan, &message) && message.seq == seq &&
 					   subscription_wants(subscription, &message));
 	if (!fcinfo->isnull)
-		owed = ledger_is_owed(ledger_load(subscription), &message);
+		owed = ledger_is_owed(ledger_load_as_of(subscription, GetActiveSnapshot()), &message);
 	scan_end(scan);
 	return BoolGetDatum(owed);
+}
+
+/* (row of outbox.subscription, position): does it want any committed message after that? */
+Datum
+outbox_wants_after(PG_FUNCTION_ARGS)
+{
+	Subscription *subscription = subscription_from_row(PG_GETARG_HEAPTUPLEHEADER(0));
+	LogScan *scan = scan_begin(PG_GETARG_INT64(1), NULL);
+	bool wanted = false;
+	Message message;
+
+	scan->skip_holes = true;
+	while (!wanted && scan_next(scan, &message))
+		wanted = subscription_wants(subscription, &message);
+	scan_end(scan);
+	PG_RETURN_BOOL(wanted);
 }
 
 typedef struct Waiter

@@ -14,10 +14,13 @@ CREATE FUNCTION outbox._catch_up(subscription int, target bigint) RETURNS bigint
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_catch_up';
 
 CREATE FUNCTION outbox.pause(name text) RETURNS void
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    UPDATE outbox.subscription SET paused = true
-    WHERE id = (SELECT outbox._subscription_id(pause.name)) AND NOT paused;
-    SELECT FROM outbox._subscription_id(name);
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stopped int := outbox._subscription_id(name);
+BEGIN
+    PERFORM outbox._lock_row(stopped, name);
+    UPDATE outbox.subscription SET paused = true WHERE id = stopped AND NOT paused;
+END
 $$;
 COMMENT ON FUNCTION outbox.pause IS 'Stops delivery to a subscription. Its messages wait.';
 
@@ -29,8 +32,8 @@ BEGIN
     -- A relay that starts over probes at once.
     IF EXISTS (SELECT FROM outbox.outage WHERE subscription = resumed) THEN
         PERFORM outbox._take_subscription(name);
-        DELETE FROM outbox.outage WHERE subscription = resumed;
     END IF;
+    PERFORM outbox._lock_row(resumed, name);
     UPDATE outbox.subscription SET paused = false WHERE id = resumed AND paused;
 END
 $$;
@@ -96,22 +99,52 @@ $$;
 COMMENT ON FUNCTION outbox.replay IS
     'Delivers again the retained messages that were committed from a time on.';
 
+CREATE FUNCTION outbox._refuse_unsubscribe(name text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = format('subscription "%s" has unsettled messages', name),
+        HINT = 'Wait for them with outbox.wait(), or give them up with discard => true.';
+END
+$$;
+
+-- Others go on publishing until an unsubscribe commits, so it looks once more then.
+CREATE FUNCTION outbox._confirm_unsubscribe() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF outbox._wants_after(OLD, OLD.settled_through) THEN
+        PERFORM outbox._refuse_unsubscribe(OLD.name);
+    END IF;
+    RETURN NULL;
+END
+$$;
+CREATE CONSTRAINT TRIGGER confirm_unsubscribe AFTER DELETE ON outbox.subscription
+DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (OLD.settled_through IS NOT NULL)
+EXECUTE FUNCTION outbox._confirm_unsubscribe();
+ALTER TABLE outbox.subscription ENABLE ALWAYS TRIGGER confirm_unsubscribe;
+
 CREATE FUNCTION outbox.unsubscribe(name text, discard boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    taken int := outbox._subscription_id(name);
+    taken int;
+    whole bigint;
 BEGIN
     PERFORM outbox._require(discard, 'discard');
 
-    -- The relay may have delivered the last messages a moment ago, and not saved that yet.
-    IF NOT discard AND NOT outbox.wait(name, '200 ms') THEN
-        RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('subscription "%s" has unsettled messages', name),
-            HINT = 'Wait for them with outbox.wait(), or give them up with discard => true.';
+    -- The relay may have delivered the last messages a moment ago, and cannot say so once we lock.
+    IF NOT discard THEN
+        PERFORM outbox.wait(name, '500 ms');
     END IF;
-    PERFORM outbox._take_subscription(name);
+    taken := outbox._take_subscription(name);
+
+    IF NOT discard THEN
+        whole := outbox._catch_up(taken, outbox._head());
+        IF NOT outbox.wait(name, '0') THEN
+            PERFORM outbox._refuse_unsubscribe(name);
+        END IF;
+        UPDATE outbox.subscription SET settled_through = whole WHERE id = taken;
+    END IF;
     PERFORM outbox._forget_ledger(taken);
-    DELETE FROM outbox.outage WHERE subscription = taken;
     DELETE FROM outbox.subscription WHERE id = taken;
 END
 $$;

@@ -6,19 +6,30 @@ LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'outbox_subscription_id';
 CREATE FUNCTION outbox._lock_subscription(id int) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_lock_subscription';
 
+-- Raises if this transaction's snapshot is older than the subscription's row.
+CREATE FUNCTION outbox._lock_row(locked int, name text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM FROM outbox.subscription WHERE id = locked FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RAISE serialization_failure USING
+            MESSAGE = format('subscription "%s" was changed concurrently', name),
+            HINT = 'Run the transaction again.';
+    END IF;
+END
+$$;
+
 -- Takes a subscription for a command: waits for those who are settling its
--- messages, and has the relay start over afterwards.
+-- messages, and has the relay start over afterwards, with its breaker closed.
 CREATE FUNCTION outbox._take_subscription(name text) RETURNS int
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     taken int := outbox._subscription_id(name);
 BEGIN
     PERFORM outbox._lock_subscription(taken);
+    PERFORM outbox._lock_row(taken, name);
     UPDATE outbox.subscription SET revision = revision + 1 WHERE id = taken;
-    IF NOT FOUND THEN
-        RAISE serialization_failure USING
-            MESSAGE = format('subscription "%s" was changed concurrently', name);
-    END IF;
+    DELETE FROM outbox.outage WHERE subscription = taken;
     RETURN taken;
 END
 $$;
@@ -105,12 +116,12 @@ BEGIN
           AND (s.topics, s.match, s.kind, s.options, s.retry, s.forward) IS NOT DISTINCT FROM
               (topics, attributes, destination.kind, destination.options, retry, forward))
     THEN
-        PERFORM outbox._take_subscription(name);
+        -- What it did not want so far, it does not get now.
+        PERFORM outbox._catch_up(outbox._take_subscription(name), outbox._head());
         UPDATE outbox.subscription s
         SET (topics, match, kind, options, retry, forward) =
             (topics, attributes, destination.kind, destination.options, retry, forward)
         WHERE s.name = name;
-        DELETE FROM outbox.outage WHERE subscription = outbox._subscription_id(name);
     END IF;
 END
 $$;
@@ -120,8 +131,9 @@ COMMENT ON FUNCTION outbox.subscribe IS
 -- For the relay, which must not wait for a row: a pause that it misses, it asks for again.
 CREATE FUNCTION outbox._report_outage(id int, error text, gone boolean) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    DELETE FROM outbox.outage WHERE subscription = id;
-    INSERT INTO outbox.outage SELECT id, error WHERE error IS NOT NULL;
+    DELETE FROM outbox.outage o
+    WHERE subscription = id AND o.error IS DISTINCT FROM _report_outage.error;
+    INSERT INTO outbox.outage SELECT id, error WHERE error IS NOT NULL ON CONFLICT DO NOTHING;
     UPDATE outbox.subscription s SET paused = true, revision = revision + 1
     WHERE s.id = (SELECT l.id FROM outbox.subscription l WHERE l.id = _report_outage.id AND gone
                   FOR NO KEY UPDATE SKIP LOCKED);

@@ -4,9 +4,11 @@
  */
 #include "postgres.h"
 
+#include "executor/executor.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
+#include "utils/typcache.h"
 
 #include "common/arguments.h"
 #include "common/rows.h"
@@ -37,35 +39,46 @@ static CatalogName id_index = CATALOG_NAME("outbox", "subscription_pkey");
 static CatalogName name_index = CATALOG_NAME("outbox", "subscription_name_key");
 
 static SubscriptionState
-read_state(RowScan *scan)
+read_state(const TupleTableSlot *row)
 {
 	return (SubscriptionState){
-		.paused = DatumGetBool(rows_value(scan, COLUMN_PAUSED)),
-		.revision = DatumGetInt64(rows_value(scan, COLUMN_REVISION)),
-		.replays = DatumGetInt64(rows_value(scan, COLUMN_REPLAYS)),
+		.paused = DatumGetBool(row->tts_values[COLUMN_PAUSED]),
+		.revision = DatumGetInt64(row->tts_values[COLUMN_REVISION]),
+		.replays = DatumGetInt64(row->tts_values[COLUMN_REPLAYS]),
 	};
 }
 
 static Subscription *
-read_row(RowScan *scan)
+read_row(const TupleTableSlot *row)
 {
 	Subscription *subscription = palloc0(sizeof(Subscription));
 
-	subscription->id = DatumGetInt32(rows_value(scan, COLUMN_ID));
-	subscription->name = TextDatumGetCString(rows_value(scan, COLUMN_NAME));
+	subscription->id = DatumGetInt32(row->tts_values[COLUMN_ID]);
+	subscription->name = TextDatumGetCString(row->tts_values[COLUMN_NAME]);
 	subscription->topics =
-		topics_compile(slice_of_text(DatumGetTextPP(rows_value(scan, COLUMN_TOPICS))));
-	if (!rows_is_null(scan, COLUMN_MATCH))
-		subscription->match = slice_of_cstring(TextDatumGetCString(rows_value(scan, COLUMN_MATCH)));
-	subscription->kind = TextDatumGetCString(rows_value(scan, COLUMN_KIND));
+		topics_compile(slice_of_text(DatumGetTextPP(row->tts_values[COLUMN_TOPICS])));
+	if (!row->tts_isnull[COLUMN_MATCH])
+		subscription->match = slice_of_cstring(TextDatumGetCString(row->tts_values[COLUMN_MATCH]));
+	subscription->kind = TextDatumGetCString(row->tts_values[COLUMN_KIND]);
 	subscription->mode = strcmp(subscription->kind, "pull") == 0	  ? SUBSCRIPTION_PULL
 						 : strcmp(subscription->kind, "handler") == 0 ? SUBSCRIPTION_HANDLER
 																	  : SUBSCRIPTION_PUSH;
-	subscription->options = DatumGetJsonbPCopy(rows_value(scan, COLUMN_OPTIONS));
-	subscription->retry = backoff_from_datum(rows_value(scan, COLUMN_RETRY));
-	subscription->forward = DatumGetBool(rows_value(scan, COLUMN_FORWARD));
-	subscription->state = read_state(scan);
+	subscription->options = DatumGetJsonbPCopy(row->tts_values[COLUMN_OPTIONS]);
+	subscription->retry = backoff_from_datum(row->tts_values[COLUMN_RETRY]);
+	subscription->forward = DatumGetBool(row->tts_values[COLUMN_FORWARD]);
+	subscription->state = read_state(row);
 	return subscription;
+}
+
+Subscription *
+subscription_from_row(HeapTupleHeader row)
+{
+	TupleDesc desc =
+		lookup_rowtype_tupdesc_copy(HeapTupleHeaderGetTypeId(row), HeapTupleHeaderGetTypMod(row));
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
+
+	ExecStoreHeapTupleDatum(PointerGetDatum(row), slot);
+	return read_row(slot);
 }
 
 static RowScan *
@@ -87,7 +100,7 @@ Subscription *
 subscription_get(int32 id)
 {
 	RowScan *scan = begin_id_scan(id);
-	Subscription *subscription = rows_next(scan) ? read_row(scan) : NULL;
+	Subscription *subscription = rows_next(scan) ? read_row(scan->slot) : NULL;
 
 	rows_end_and_close(scan);
 	return subscription;
@@ -100,7 +113,7 @@ subscription_get_state(int32 id, SubscriptionState *state)
 	bool found = rows_next(scan);
 
 	if (found)
-		*state = read_state(scan);
+		*state = read_state(scan->slot);
 	rows_end_and_close(scan);
 	return found;
 }
@@ -118,7 +131,7 @@ subscription_named(Datum name)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("subscription \"%s\" does not exist", TextDatumGetCString(name)),
 				errhint("The view outbox.status lists the subscriptions."));
-	subscription = read_row(scan);
+	subscription = read_row(scan->slot);
 	rows_end_and_close(scan);
 	return subscription;
 }
@@ -130,7 +143,7 @@ subscription_list(void)
 	List *subscriptions = NIL;
 
 	while (rows_next(scan))
-		subscriptions = lappend(subscriptions, read_row(scan));
+		subscriptions = lappend(subscriptions, read_row(scan->slot));
 	rows_end_and_close(scan);
 	return subscriptions;
 }

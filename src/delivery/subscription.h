@@ -5,6 +5,7 @@
 #ifndef OUTBOX_SAGA_SUBSCRIPTION_H
 #define OUTBOX_SAGA_SUBSCRIPTION_H
 
+#include "access/htup.h"
 #include "nodes/pg_list.h"
 #include "utils/jsonb.h"
 
@@ -50,6 +51,9 @@ extern bool subscription_get_state(int32 id, SubscriptionState *state);
 
 /* Changes whenever any subscription does. */
 extern uint64 subscription_version(void);
+
+/* From a value of the table's row type. */
+extern Subscription *subscription_from_row(HeapTupleHeader row);
 
 extern bool subscription_wants(const Subscription *subscription, const Message *message);
 

@@ -81,7 +81,7 @@ window_add(Window *window, int64 id, const Message *message, const HoldRow *hold
 		return;
 	}
 
-	*strand = (Strand){id, entry, entry, .is_aside = hold != NULL, .failing_since = DT_NOEND};
+	*strand = (Strand){id, entry, entry, .is_aside = hold != NULL, .suspect = {id, DT_NOEND}};
 	enqueue(window, strand, false);
 	if (hold == NULL)
 		breaker_note_newcomer(&window->breaker);
@@ -90,7 +90,7 @@ window_add(Window *window, int64 id, const Message *message, const HoldRow *hold
 		/* What has failed alone is retried alone. */
 		if (hold->attempts > 0)
 			entry->batch_limit = 1;
-		strand->failing_since = hold->failing_since;
+		strand->suspect = (Suspect){id, hold->tried_at, .blamed = hold->spent > 0};
 		window->naside++;
 	}
 }
@@ -122,15 +122,25 @@ static dlist_node *
 choose_first(Window *window, bool untried, TimestampTz now)
 {
 	bool probing = window->breaker.state != BREAKER_CLOSED;
-	double place = breaker_take_turn(&window->breaker, window->retry, now);
+	int nuntried = untried ? window->nuntried : 0;
+	double place = breaker_take_turn(&window->breaker, window->retry, nuntried, now);
 
-	if (!untried || window->nuntried == 0)
+	if (nuntried == 0)
 		return dlist_head_node(&window->retries);
 	if (probing || dlist_is_empty(&window->retries))
 		return untried_at(window, place);
 
 	window->retry_is_next = !window->retry_is_next;
 	return window->retry_is_next ? untried_at(window, place) : dlist_head_node(&window->retries);
+}
+
+static int
+compare_messages(const void *left, const void *right)
+{
+	int64 a = (*(const Message *const *) left)->seq;
+	int64 b = (*(const Message *const *) right)->seq;
+
+	return (a > b) - (a < b);
 }
 
 Flight *
@@ -167,6 +177,7 @@ window_take_flight(Window *window, bool untried, TimestampTz now)
 		if (entry == NULL && !dlist_is_empty(queue))
 			entry = dlist_head_element(Strand, node, queue)->first;
 	}
+	qsort(shipment->messages, shipment->count, sizeof(Message *), compare_messages);
 	return flight;
 }
 
@@ -224,7 +235,7 @@ land_delivered(Window *window, Flight *flight)
 		else
 			leave_log(window, entry);
 		strand->first = entry->next;
-		strand->failing_since = DT_NOEND;
+		strand->suspect = (Suspect){strand->id, DT_NOEND};
 		free_entry(window, entry);
 
 		if (is_last && strand->first)
@@ -271,7 +282,7 @@ window_land(Flight *flight, const Answer *answer, TimestampTz now)
 	Strand *strand = flight->entries[0]->strand;
 	int count = flight->shipment.count;
 	bool excused =
-		breaker_note_answer(&window->breaker, window->retry, answer, strand->failing_since, now);
+		breaker_note_answer(&window->breaker, window->retry, answer, &strand->suspect, now);
 
 	set_outage(window, window->breaker.state == BREAKER_CLOSED ? NULL : answer->error);
 	window->gone |= answer->outcome == OUTCOME_GONE;
@@ -299,10 +310,33 @@ window_land(Flight *flight, const Answer *answer, TimestampTz now)
 	pfree(flight);
 }
 
+Flight *
+window_find_clog(Window *window, Strand **strand)
+{
+	dlist_iter iter;
+
+	dlist_foreach (iter, &window->flights)
+	{
+		Flight *flight = dlist_container(Flight, node, iter.cur);
+
+		for (int i = 0; i < flight->shipment.count; i++)
+		{
+			*strand = flight->entries[i]->strand;
+			if (ends_its_strand(flight, i) && flight->entries[i]->next && !(*strand)->is_aside)
+				return flight;
+		}
+	}
+	return NULL;
+}
+
 void
-window_moved_aside(Window *window, Strand *strand, int keep)
+window_moved_aside(Window *window, Strand *strand, const Flight *flight)
 {
 	Entry *entry = strand->first;
+	int keep = 0;
+
+	for (int i = 0; flight && i < flight->shipment.count; i++)
+		keep += flight->entries[i]->strand == strand;
 
 	for (int i = 0; entry; i++)
 	{
@@ -328,4 +362,33 @@ window_moved_aside(Window *window, Strand *strand, int keep)
 		pfree(unconstify(char *, strand->failure.error));
 		free_strand(window, strand);
 	}
+}
+
+/*
+ * That is whatever has been offered and is not here.  Above the last message
+ * that was settled, this says nothing worth storing.
+ */
+int
+window_settled(Window *window, int64 offered, PositionRange **ranges)
+{
+	PositionRange range = {0, offered};
+	int count = 0;
+	dlist_iter iter;
+
+	*ranges = palloc((window->count + 1) * sizeof(PositionRange));
+	dlist_foreach (iter, &window->from_log)
+	{
+		int64 seq = dlist_container(Entry, node, iter.cur)->message.seq;
+
+		if (seq > offered)
+			break;
+		if (range.first < seq)
+			(*ranges)[count++] = (PositionRange){range.first, seq - 1};
+		if (seq > window->highest_settled)
+			return count;
+		range.first = seq + 1;
+	}
+	if (range.first <= range.last)
+		(*ranges)[count++] = range;
+	return count;
 }

@@ -28,9 +28,9 @@ typedef struct Strand
 	Entry *first;
 	Entry *last;
 	dlist_node node;
-	bool is_aside;			   /* its entries come from outbox.aside, not from the log */
-	TimestampTz failing_since; /* as in HoldRow, for its first entry */
-	Failure failure;		   /* while it is in Window.failed */
+	bool is_aside;	 /* its entries come from outbox.aside, not from the log */
+	Suspect suspect; /* its first entry */
+	Failure failure; /* while it is in Window.failed */
 } Strand;
 
 typedef struct Flight
@@ -97,7 +97,13 @@ extern Flight *window_take_flight(Window *window, bool untried, TimestampTz now)
 /* Frees the flight. */
 extern void window_land(Flight *flight, const Answer *answer, TimestampTz now);
 
-/* The strand's entries are aside now.  Keep the first "keep", which are in flight. */
-extern void window_moved_aside(Window *window, Strand *strand, int keep);
+/* The oldest flight behind which messages from the log wait, and their strand; or NULL. */
+extern Flight *window_find_clog(Window *window, Strand **strand);
+
+/* The strand's entries are aside now.  It has failed, or keeps those that are in "flight". */
+extern void window_moved_aside(Window *window, Strand *strand, const Flight *flight);
+
+/* The positions up to "offered" that the window is done with, ascending.  Returns their count. */
+extern int window_settled(Window *window, int64 offered, PositionRange **ranges);
 
 #endif
