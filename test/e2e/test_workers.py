@@ -65,7 +65,7 @@ def hold_handler(db, count):
     holder = db.connect()
     holder.sql("SELECT pg_advisory_lock(1)")
     fill(db, count)
-    wait_until(lambda: db.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'advisory'"))
+    wait_until(lambda: db.sql("SELECT pid FROM pg_stat_activity WHERE wait_event = 'advisory'"))
     return holder
 
 
@@ -196,7 +196,7 @@ def test_database_is_dropped_under_an_executor_at_work(server, db):
         SELECT outbox.subscribe('handler', '*', outbox.handler('doze'))
     """)
     publish(db, "t")
-    dozing = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    dozing = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
     wait_until(lambda: db.sql(dozing))
     db.disconnect()
     server.admin.sql(f"DROP DATABASE {db.name}")
