@@ -14,6 +14,9 @@ BEGIN
             HINT = 'Use the isolation level READ COMMITTED.';
     END IF;
 
+    -- The relay skips the delayed messages that we hold, and must look again when we end.
+    PERFORM outbox._wake(0, '-infinity');
+
     -- In the order in which messages move: from delayed to the log, and from there aside.
     UPDATE outbox.delayed SET line = outbox._erase_lines(line, key)
     WHERE outbox._erase_lines(line, key) IS NOT NULL;
