@@ -10,7 +10,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
                    ELSE outbox._catch_up(s.id, seq) < seq END)
 $$;
 
--- One short piece of housekeeping, which waits for nobody.  False if there was nothing to do.
+-- One short piece of housekeeping, which waits for nobody.  False if there was
+-- nothing to do, and NULL if another transaction was in the way.
 CREATE FUNCTION outbox._maintain_step() RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -31,12 +32,26 @@ $$;
 -- A procedure that commits can have neither SECURITY DEFINER nor SET.
 CREATE PROCEDURE outbox.maintain()
 LANGUAGE plpgsql AS $$
+DECLARE
+    stepped boolean;
+    naps int := 0;
 BEGIN
     -- Under steady writes and a short retention there would always be another step.
     FOR step IN 1 .. 1000 LOOP
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        EXIT WHEN NOT outbox._maintain_step();
+        stepped := outbox._maintain_step();
+        EXIT WHEN NOT stepped;
+        CONTINUE WHEN stepped;
+
+        -- To queue for a lock would hold up writers, so sit out short transactions.
+        naps := naps + 1;
+        IF naps > 100 THEN
+            RAISE NOTICE 'some space is left for later, since another transaction may need it'
+            USING HINT = 'Look for old transactions in pg_stat_activity and pg_prepared_xacts.';
+            EXIT;
+        END IF;
+        PERFORM pg_catalog.pg_sleep(0.02);
     END LOOP;
 END
 $$;

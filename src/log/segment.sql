@@ -32,20 +32,24 @@ $$;
 -- Each step needs a commit before the next, and none waits for a lock.  The one
 -- step that others may object to is to retire; "may_retire" names a function
 -- that gets the segment's last position, and answers for them.
+--
+-- NULL, in place of false, says that another transaction is in the way of a step.
 CREATE FUNCTION outbox._turn_ring(retention interval, may_retire regproc) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s record;
     allowed boolean;
     current bigint;
+    held_up boolean;
 BEGIN
     IF NOT outbox._try_lock('outbox.segment', 'ShareRowExclusiveLock', true) THEN
-        RETURN false;
+        RETURN NULL;
     END IF;
 
     -- TRUNCATE ignores snapshots, so all of them must know that the segment is retired.
     SELECT xmin, generation INTO s FROM outbox.segment
     WHERE retired AND NOT emptied ORDER BY generation LIMIT 1;
+    held_up := FOUND;
     IF FOUND AND outbox._is_seen_by_all(s.xmin) THEN
         IF outbox._try_lock(outbox._segment_table(s.generation), 'AccessExclusiveLock', true) THEN
             EXECUTE format('TRUNCATE %s', outbox._segment_table(s.generation));
@@ -71,7 +75,7 @@ BEGIN
     SELECT generation INTO s FROM outbox.segment WHERE last_seq IS NULL;
     IF FOUND THEN
         IF NOT outbox._try_lock(outbox._segment_table(s.generation), 'ShareLock', false) THEN
-            RETURN false;
+            RETURN NULL;
         END IF;
         UPDATE outbox.segment SET last_seq = outbox._closing_position(s.generation)
         WHERE generation = s.generation;
@@ -86,7 +90,7 @@ BEGIN
         INSERT INTO outbox.segment (generation, sealed_at) VALUES (current, clock_timestamp());
         RETURN true;
     END IF;
-    RETURN false;
+    RETURN CASE WHEN NOT held_up THEN false END;
 END
 $$;
 
