@@ -27,6 +27,11 @@ hint_at_json(void *name)
 	if (geterrcode() == ERRCODE_INVALID_TEXT_REPRESENTATION)
 		errhint("Argument \"%s\" must be JSON. To pass plain text, wrap it in to_jsonb().",
 				(const char *) name);
+	else if (geterrcode() == ERRCODE_UNTRANSLATABLE_CHARACTER ||
+			 geterrcode() == ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE)
+		errhint("Argument \"%s\" must be JSON that jsonb can hold. Encode this value as a string, "
+				"such as in base64.",
+				(const char *) name);
 }
 
 Jsonb *
