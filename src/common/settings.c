@@ -7,6 +7,7 @@
 #include "datatype/timestamp.h"
 #include "utils/guc.h"
 
+#include "common/networks.h"
 #include "common/settings.h"
 
 #define MAX_LABEL_BYTES 1024
@@ -16,9 +17,12 @@ int settings_max_workers = 0;
 int settings_max_executors = 3;
 int settings_max_failing_keys = 10000;
 int settings_log_retention = SECS_PER_DAY;
+char *settings_secrets_directory;
 char *settings_source;
 char *settings_traceparent;
 char *settings_correlation_id;
+
+static char *denied_networks;
 
 /* These values travel with every message. */
 static bool
@@ -60,6 +64,17 @@ settings_init(void)
 							"Sets how long settled messages stay in the log.", NULL,
 							&settings_log_retention, SECS_PER_DAY, 0, PG_INT32_MAX, PGC_SUSET,
 							GUC_UNIT_S, NULL, NULL, NULL);
+
+	DefineCustomStringVariable("outbox_saga.secrets_directory",
+							   "Sets the directory of the files that ${name} stands for.", NULL,
+							   &settings_secrets_directory, "", PGC_SUSET, GUC_SUPERUSER_ONLY, NULL,
+							   NULL, NULL);
+	DefineCustomStringVariable("outbox_saga.denied_networks",
+							   "Lists the networks that destinations may not connect to.",
+							   "By default those where clouds serve a machine's credentials.",
+							   &denied_networks, "169.254.0.0/16, fe80::/10, fd00:ec2::254",
+							   PGC_SUSET, GUC_LIST_INPUT, networks_check_setting,
+							   networks_assign_setting, NULL);
 
 	define_label("outbox_saga.source",
 				 "Sets the source of published messages; by default, from the database's name.",

@@ -6,6 +6,7 @@
 #define OUTBOX_SAGA_SLICE_H
 
 #include "lib/stringinfo.h"
+#include "parser/scansup.h"
 #include "utils/builtins.h"
 
 #include "compat.h"
@@ -51,6 +52,17 @@ static inline bool
 slice_equals(Slice a, Slice b)
 {
 	return a.len == b.len && (a.len == 0 || memcmp(a.data, b.data, a.len) == 0);
+}
+
+/* Without ASCII white space at either end. */
+static inline Slice
+slice_trim(Slice slice)
+{
+	while (slice.len > 0 && scanner_isspace(slice.data[slice.len - 1]))
+		slice.len--;
+	while (slice.len > 0 && scanner_isspace(slice.data[0]))
+		slice = (Slice) {slice.data + 1, slice.len - 1};
+	return slice;
 }
 
 static inline void

@@ -71,6 +71,14 @@ destination_number(JsonbContainer *options, const char *name, double min, double
 	return value;
 }
 
+/* The statement that declares a destination may spell out its secrets. */
+static void
+keep_statement_out_of_log(void *arg)
+{
+	errhidestmt(true);
+	errhidecontext(true);
+}
+
 Datum
 outbox_check_destination(PG_FUNCTION_ARGS)
 {
@@ -79,8 +87,11 @@ outbox_check_destination(PG_FUNCTION_ARGS)
 	bool no_options;
 	Datum kind = GetAttributeByName(destination, "kind", &no_kind);
 	Datum options = GetAttributeByName(destination, "options", &no_options);
+	ErrorContextCallback discretion = {error_context_stack, keep_statement_out_of_log};
 
+	error_context_stack = &discretion;
 	destination_open(no_kind || no_options ? "" : TextDatumGetCString(kind),
 					 no_options ? NULL : DatumGetJsonbP(options));
+	error_context_stack = discretion.previous;
 	return PG_GETARG_DATUM(0);
 }

@@ -13,6 +13,7 @@
 #include "log/message.h"
 
 #define DESTINATION_MAX_BATCH 10000
+#define DESTINATION_MAX_REPLY_BYTES (1024 * 1024)
 
 typedef enum Outcome
 {
@@ -23,11 +24,19 @@ typedef enum Outcome
 	OUTCOME_GONE,		 /* the receiver wants no more */
 } Outcome;
 
+/* What it points to lives only until finish() returns. */
 typedef struct Answer
 {
 	Outcome outcome;
 	int64 retry_after; /* microseconds that the receiver asked us to wait, or 0 */
 	const char *error; /* valid in the database's encoding, and free of secrets */
+	int status;		   /* HTTP's, or 0 if none came */
+
+	/*
+	 * For an addressed message, the bytes of the reply as they came.  No data if
+	 * they did not all come in time, or are more than DESTINATION_MAX_REPLY_BYTES.
+	 */
+	Slice body;
 } Answer;
 
 /* Messages that are sent together, and fare alike. */
@@ -59,12 +68,14 @@ typedef struct DestinationKind
 	/*
 	 * Check the options, and allocate in the current memory context.  Backends
 	 * call it too, to refuse a mistake early, so it must acquire nothing else.
+	 * The options outlive the destination.
 	 */
 	Destination *(*open)(JsonbContainer *options);
 
 	/*
 	 * Start a shipment, in a memory context that is reset afterwards.  To raise
-	 * an error, having started nothing, is to fail the shipment.
+	 * an error, having started nothing, is to fail the shipment.  It may also
+	 * finish it at once.  The messages stay in place until it is finished.
 	 */
 	void (*send)(Destination *destination, Shipment *shipment);
 	void (*cancel)(Destination *destination, Shipment *shipment);

@@ -55,7 +55,7 @@ envelope_write_sequence(StringInfo out, int64 seq)
 }
 
 void
-envelope_write(StringInfo out, const Message *message)
+envelope_write_head(StringInfo out, const Message *message)
 {
 	char id[ID_TEXT_LEN];
 
@@ -83,6 +83,12 @@ envelope_write(StringInfo out, const Message *message)
 		append_literal(out, ",");
 	}
 	append_literal(out, "\"datacontenttype\":\"application/json\",\"data\":");
+}
+
+void
+envelope_write(StringInfo out, const Message *message)
+{
+	envelope_write_head(out, message);
 	slice_append(out, message->payload);
 	append_literal(out, "}");
 }

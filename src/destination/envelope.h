@@ -11,6 +11,9 @@
 extern void envelope_write(StringInfo out, const Message *message);
 extern void envelope_write_batch(StringInfo out, const Message **messages, int count);
 
+/* All of an event but its payload and the closing brace after that. */
+extern void envelope_write_head(StringInfo out, const Message *message);
+
 /* The values of the attributes "time" and "sequence", without quotes. */
 extern void envelope_write_time(StringInfo out, TimestampTz time);
 extern void envelope_write_sequence(StringInfo out, int64 seq);

@@ -16,11 +16,17 @@
 #include "utils/timestamp.h"
 
 #include "common/backoff.h"
+#include "common/networks.h"
 #include "destination/sockets.h"
 #include "destination/transfer.h"
 
+#define LAST_MOMENT MILLISECONDS(500)
+
 static CURLM *multi;
 static TimestampTz timer = DT_NOEND;
+
+/* The transfers that are to end soon, the soonest first. */
+static dlist_head ending = DLIST_STATIC_INIT(ending);
 
 /* The descriptors that came from open_socket(), which close_socket() will see go. */
 static bool *own_sockets;
@@ -37,6 +43,7 @@ before_resolver_thread(void *state, void *reserved, void *arg)
 {
 	sigset_t all;
 
+	((Transfer *) arg)->phase = TRANSFER_RESOLVING;
 	if (!signals_blocked)
 	{
 		sigfillset(&all);
@@ -65,7 +72,7 @@ remember_socket(curl_socket_t fd)
 }
 
 static curl_socket_t
-open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
+acquire_socket(const struct curl_sockaddr *address)
 {
 	curl_socket_t fd;
 
@@ -79,6 +86,39 @@ open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
 		close(fd);
 	ReleaseExternalFD();
 	return CURL_SOCKET_BAD;
+}
+
+/* Called for each address of the host, so no answer of DNS gets past the check. */
+static curl_socket_t
+open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
+{
+	Transfer *transfer = arg;
+	bool denied = networks_deny(&address->addr);
+	curl_socket_t fd = denied ? CURL_SOCKET_BAD : acquire_socket(address);
+	TransferPhase phase = denied				  ? TRANSFER_DENIED
+						  : fd == CURL_SOCKET_BAD ? TRANSFER_NO_SOCKET
+												  : TRANSFER_CONNECTING;
+
+	/* Past sending, libcurl is starting over because a kept connection was closed. */
+	transfer->phase = transfer->phase == TRANSFER_SENDING ? phase : Max(transfer->phase, phase);
+	return fd;
+}
+
+static CURLcode
+before_handshake(CURL *easy, void *tls_context, void *arg)
+{
+	((Transfer *) arg)->phase = TRANSFER_HANDSHAKE;
+	return CURLE_OK;
+}
+
+/* A connection that was kept may be older than the list of denied networks. */
+static int
+before_request(void *arg, char *address, char *own_address, int port, int own_port)
+{
+	bool denied = networks_deny_text(address);
+
+	((Transfer *) arg)->phase = denied ? TRANSFER_DENIED : TRANSFER_SENDING;
+	return denied ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
 static int
@@ -189,6 +229,18 @@ transfer_pump(TimestampTz now)
 		check(curl_multi_timeout(multi, &timeout_ms));
 		set_timer(multi, timeout_ms, NULL);
 	}
+	while (!dlist_is_empty(&ending))
+	{
+		Transfer *transfer = dlist_head_element(Transfer, node, &ending);
+
+		if (transfer->end_at > now)
+			return Min(timer, transfer->end_at);
+		transfer_cancel(transfer);
+		transfer->done(transfer, CURLE_OPERATION_TIMEDOUT);
+
+		/* Its place may have been what the relay was waiting for. */
+		timer = 0;
+	}
 	return timer;
 }
 
@@ -205,24 +257,69 @@ transfer_create(Transfer *transfer)
 	curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer);
 	curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
 	curl_easy_setopt(easy, CURLOPT_RESOLVER_START_FUNCTION, before_resolver_thread);
+	curl_easy_setopt(easy, CURLOPT_RESOLVER_START_DATA, transfer);
 	curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+	curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, transfer);
+	curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, before_handshake);
+	curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, transfer);
+	curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, before_request);
+	curl_easy_setopt(easy, CURLOPT_PREREQDATA, transfer);
 	curl_easy_setopt(easy, CURLOPT_CLOSESOCKETFUNCTION, close_socket);
+	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->error);
+	curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+	curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+	curl_easy_setopt(easy, CURLOPT_SSLVERSION, (long) CURL_SSLVERSION_TLSv1_2);
+
+	/* Redirects and .netrc are off unless asked for, but a proxy in the environment is not. */
+	curl_easy_setopt(easy, CURLOPT_PROXY, "");
+
+	/* Or OpenSSL would ask the terminal for an encrypted key's password. */
+	curl_easy_setopt(easy, CURLOPT_KEYPASSWD, "");
 
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
 	/* Or a transfer that ends during a name lookup waits for DNS to answer. */
 	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+
+	/* libcurl keeps the parsed CA bundle between connections only if it has no directory too. */
+	{
+		char *bundle = NULL;
+
+		if (curl_easy_getinfo(easy, CURLINFO_CAINFO, &bundle) == CURLE_OK && bundle)
+			curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+	}
 #endif
 }
 
-void
-transfer_destroy(Transfer *transfer)
+static void
+set_pem(Transfer *transfer, CURLoption option, Slice pem)
 {
-	curl_easy_cleanup(transfer->easy);
+	struct curl_blob blob = {unconstify(char *, pem.data), pem.len, CURL_BLOB_NOCOPY};
+
+	if (curl_easy_setopt(transfer->easy, option, pem.data ? &blob : NULL) != CURLE_OK && pem.data)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("TLS: this libcurl cannot take certificates from memory"),
+				errhint("Use a libcurl that was built with OpenSSL."));
+}
+
+void
+transfer_set_tls(Transfer *transfer, const TransferTls *tls)
+{
+	transfer->uses_tls = tls->is_used;
+	curl_easy_setopt(transfer->easy, CURLOPT_SSL_VERIFYPEER, tls->verify ? 1L : 0L);
+	curl_easy_setopt(transfer->easy, CURLOPT_SSL_VERIFYHOST, tls->verify ? 2L : 0L);
+	set_pem(transfer, CURLOPT_CAINFO_BLOB, tls->ca_cert);
+	set_pem(transfer, CURLOPT_SSLCERT_BLOB, tls->client_cert);
+	set_pem(transfer, CURLOPT_SSLKEY_BLOB, tls->client_key);
+
+	/* See whether the first connection speaks HTTP/2 before opening more. */
+	curl_easy_setopt(transfer->easy, CURLOPT_PIPEWAIT, tls->is_used ? 1L : 0L);
 }
 
 void
 transfer_start(Transfer *transfer)
 {
+	transfer->phase = TRANSFER_WAITING;
+	transfer->error[0] = '\0';
 	check(curl_multi_add_handle(multi, transfer->easy));
 }
 
@@ -230,4 +327,14 @@ void
 transfer_cancel(Transfer *transfer)
 {
 	check(curl_multi_remove_handle(multi, transfer->easy));
+	if (transfer->end_at != 0)
+		dlist_delete(&transfer->node);
+	transfer->end_at = 0;
+}
+
+void
+transfer_end_soon(Transfer *transfer)
+{
+	transfer->end_at = GetCurrentTimestamp() + LAST_MOMENT;
+	dlist_push_tail(&ending, &transfer->node);
 }

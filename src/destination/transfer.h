@@ -8,11 +8,42 @@
 #include <curl/curl.h>
 
 #include "datatype/timestamp.h"
+#include "lib/ilist.h"
+
+#include "common/slice.h"
+
+/* How far a transfer has come.  Only in the last can the receiver have seen the request. */
+typedef enum TransferPhase
+{
+	TRANSFER_WAITING, /* for a connection that another transfer is making or using */
+	TRANSFER_RESOLVING,
+	TRANSFER_DENIED, /* every address so far is in a denied network */
+	TRANSFER_NO_SOCKET,
+	TRANSFER_CONNECTING,
+	TRANSFER_HANDSHAKE,
+	TRANSFER_SENDING,
+} TransferPhase;
+
+/* The slices are PEM text, or have no data. */
+typedef struct TransferTls
+{
+	bool is_used;
+	bool verify;
+	Slice ca_cert;
+	Slice client_cert;
+	Slice client_key;
+} TransferTls;
 
 /* Reused from one request to the next.  Its user's own struct starts with this. */
 typedef struct Transfer
 {
 	CURL *easy;
+	bool uses_tls;
+	TransferPhase phase;
+	char error[CURL_ERROR_SIZE]; /* libcurl's details, which may name the host */
+
+	TimestampTz end_at; /* 0 unless it is to end soon */
+	dlist_node node;
 
 	/* Called once the transfer has ended and left the loop, never from inside libcurl. */
 	void (*done)(struct Transfer *transfer, CURLcode result);
@@ -20,12 +51,17 @@ typedef struct Transfer
 
 /* Give the transfer a handle that is safe to use in a PostgreSQL process. */
 extern void transfer_create(Transfer *transfer);
-extern void transfer_destroy(Transfer *transfer);
+
+/* The text is not copied, and must stay in place while the transfer runs with it. */
+extern void transfer_set_tls(Transfer *transfer, const TransferTls *tls);
 
 extern void transfer_start(Transfer *transfer);
 extern void transfer_cancel(Transfer *transfer);
 
-/* Run what is due, and return when libcurl's next timer is. */
+/* What matters has come: wait only a moment for the rest.  For use in a callback. */
+extern void transfer_end_soon(Transfer *transfer);
+
+/* Run what is due, and return when the next thing is. */
 extern TimestampTz transfer_pump(TimestampTz now);
 
 #endif
