@@ -16,6 +16,7 @@
 #include "utils/timestamp.h"
 
 #include "common/query.h"
+#include "common/rows.h"
 #include "common/settings.h"
 #include "delivery/fleet.h"
 #include "delivery/watch.h"
@@ -116,9 +117,25 @@ hold_still(Relay *relay, TimestampTz now)
 	relay->rewind = DT_NOBEGIN;
 }
 
+/* halt_state() is cached, and a commit is visible, and wakes us, before it clears caches. */
+static bool
+is_paused_now(void)
+{
+	static CatalogName table = CATALOG_NAME("outbox", "halt");
+	static CatalogName index = CATALOG_NAME("outbox", "halt_pkey");
+	RowScan *scan = rows_scan(rows_open(&table, AccessShareLock), &index, NULL, 0, NULL);
+	bool found = rows_next(scan);
+
+	rows_end_and_close(scan);
+	return found;
+}
+
 static void
 work_in_database(Relay *relay, TimestampTz now)
 {
+	bool told;
+	Halt halt;
+
 	worker_begin();
 	if (halt_state() == HALT_COPY)
 	{
@@ -130,10 +147,12 @@ work_in_database(Relay *relay, TimestampTz now)
 		advance(relay, now);
 
 	/* Only now: a pause that was committed before those messages must apply to them. */
-	if (worker_take_reconfigure() || relay->reconfigure || halt_state() != relay->halt)
+	told = worker_take_reconfigure() || relay->reconfigure;
+	halt = is_paused_now() ? HALT_PAUSED : HALT_NONE;
+	if (told || halt != relay->halt)
 	{
 		relay->reconfigure = false;
-		relay->halt = halt_state() == HALT_NONE ? HALT_NONE : HALT_PAUSED;
+		relay->halt = halt;
 		fleet_reconfigure(relay->halt != HALT_NONE, now);
 		watch_reconfigure(relay->durable, relay->halt != HALT_NONE);
 		if (relay->halt == HALT_NONE)
