@@ -25,7 +25,8 @@ BEGIN
         RETURN false;
     END IF;
     RETURN outbox._turn_ring(current_setting('outbox_saga.log_retention')::interval,
-                             'outbox._all_have_passed');
+                             'outbox._all_have_passed')
+           OR saga._trim_barrier();
 END
 $$;
 

@@ -1,0 +1,138 @@
+/*
+ * serve.c
+ *		Running a participant's routines behind the barrier.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "tcop/utility.h"
+#include "utils/fmgroids.h"
+#include "utils/resowner.h"
+#include "utils/timestamp.h"
+
+#include "common/arguments.h"
+#include "common/query.h"
+#include "common/rows.h"
+#include "log/attributes.h"
+#include "saga/barrier.h"
+#include "worker/invoke.h"
+
+/* Some kernels refuse a timer that is years away. */
+#define LONGEST_RUN (365 * USECS_PER_DAY)
+
+PG_FUNCTION_INFO_V1(saga_serve);
+PG_FUNCTION_INFO_V1(saga_execute);
+
+enum
+{
+	SERVED_TYPE,
+	SERVED_ROUTINE,
+};
+
+static const RoutineShape served_shape = {.argument = JSONBOID, .yields_json = true};
+
+static CatalogName served = CATALOG_NAME("saga", "served");
+static CatalogName served_by_type = CATALOG_NAME("saga", "served_pkey");
+
+Datum
+saga_serve(PG_FUNCTION_ARGS)
+{
+	Datum type = arguments_require(fcinfo, 0, "type");
+	const char *typed = TextDatumGetCString(arguments_require(fcinfo, 1, "routine"));
+	Oid types[] = {TEXTOID, TEXTOID, OIDOID};
+	Datum values[] = {type, CStringGetTextDatum(routine_resolve(typed, served_shape)),
+					  ObjectIdGetDatum(GetUserId())};
+
+	barrier_command_check_type(TextDatumGetCString(type));
+	(void) query_value("SELECT saga._serve($1, $2, $3)", lengthof(values), types, values);
+	PG_RETURN_VOID();
+}
+
+/* Raises unless the caller may run it, since it must not get a stored reply either. */
+static Routine
+find_routine(const char *type)
+{
+	ScanKeyData key;
+	Routine routine;
+	RowScan *scan;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_TEXTEQ, CStringGetTextDatum(type));
+	scan = rows_scan(rows_open(&served, AccessShareLock), &served_by_type, NULL, 1, &key);
+	if (!rows_next(scan))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("no routine serves command type \"%s\"", type),
+				errhint("Name one with saga.serve()."));
+	routine = routine_parse(rows_cstring(scan, SERVED_ROUTINE), served_shape);
+	rows_end_and_close(scan);
+	routine_find(&routine, GetUserId());
+	return routine;
+}
+
+/* Returns the error that made it roll back, or NULL. */
+static ErrorData *
+try_routine(const Routine *routine, const BarrierCommand *command, Jsonb **result)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	Datum payload = JsonbPGetDatum(JsonbValueToJsonb(command->payload));
+	ErrorData *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		TimestampTz latest = GetCurrentTimestamp() + LONGEST_RUN;
+
+		*result = invoke_in_session(routine, payload, Min(command->expires_at, latest));
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	return error;
+}
+
+static Jsonb *
+run_and_record(const Routine *routine, const BarrierCommand *command)
+{
+	Jsonb *result = NULL;
+	Lineage *previous;
+	ErrorData *error;
+	Jsonb *reply;
+
+	/* A violation of the caller's own must not pass for the routine's refusal. */
+	invoke_check_deferred();
+
+	previous = attributes_inherit(command->lineage, command->cause);
+	error = try_routine(routine, command, &result);
+	attributes_restore(previous);
+
+	if (error && !invoke_is_refusal(error))
+		ReThrowError(error);
+	reply = error ? barrier_refusal(error->sqlerrcode, error->message ? error->message : "",
+									error->detail)
+				  : barrier_reply(true, result);
+	barrier_record(command, error == NULL, reply);
+	return reply;
+}
+
+Datum
+saga_execute(PG_FUNCTION_ARGS)
+{
+	BarrierCommand command = barrier_command_parse(barrier_json_argument(fcinfo, 0, "command"));
+	Routine routine = find_routine(command.type);
+	Jsonb *reply;
+
+	PreventCommandIfReadOnly("saga.execute()");
+	reply = barrier_admit(&command);
+	PG_RETURN_JSONB_P(reply ? reply : run_and_record(&routine, &command));
+}
