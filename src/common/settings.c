@@ -65,16 +65,14 @@ settings_init(void)
 							&settings_log_retention, SECS_PER_DAY, 0, PG_INT32_MAX, PGC_SUSET,
 							GUC_UNIT_S, NULL, NULL, NULL);
 
-	DefineCustomStringVariable("outbox_saga.secrets_directory",
-							   "Sets the directory of the files that ${name} stands for.", NULL,
-							   &settings_secrets_directory, "", PGC_SUSET, GUC_SUPERUSER_ONLY, NULL,
-							   NULL, NULL);
-	DefineCustomStringVariable("outbox_saga.denied_networks",
-							   "Lists the networks that destinations may not connect to.",
-							   "By default those where clouds serve a machine's credentials.",
-							   &denied_networks, "169.254.0.0/16, fe80::/10, fd00:ec2::254",
-							   PGC_SUSET, GUC_LIST_INPUT, networks_check_setting,
-							   networks_assign_setting, NULL);
+	DefineCustomStringVariable(
+		"outbox_saga.secrets_directory", "Sets the directory of the files that ${name} stands for.",
+		NULL, &settings_secrets_directory, "", PGC_SUSET, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
+	DefineCustomStringVariable(
+		"outbox_saga.denied_networks", "Lists the networks that destinations may not connect to.",
+		"By default those where clouds serve a machine's credentials.", &denied_networks,
+		"169.254.0.0/16, fe80::/10, fd00:ec2::254", PGC_SUSET, GUC_LIST_INPUT,
+		networks_check_setting, networks_assign_setting, NULL);
 
 	define_label("outbox_saga.source",
 				 "Sets the source of published messages; by default, from the database's name.",

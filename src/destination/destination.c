@@ -87,7 +87,7 @@ outbox_check_destination(PG_FUNCTION_ARGS)
 	bool no_options;
 	Datum kind = GetAttributeByName(destination, "kind", &no_kind);
 	Datum options = GetAttributeByName(destination, "options", &no_options);
-	ErrorContextCallback discretion = {error_context_stack, keep_statement_out_of_log};
+	ErrorContextCallback discretion = {error_context_stack, keep_statement_out_of_log, NULL};
 
 	error_context_stack = &discretion;
 	destination_open(no_kind || no_options ? "" : TextDatumGetCString(kind),

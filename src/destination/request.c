@@ -134,7 +134,7 @@ configure(Request *request)
 
 	request->configured_for = 0;
 	curl_easy_setopt(request->transfer.easy, CURLOPT_URL, endpoint->url->head);
-	curl_easy_setopt(request->transfer.easy, CURLOPT_TIMEOUT_MS, endpoint->timeout_ms);
+	request->transfer.timeout_ms = endpoint->timeout_ms;
 	transfer_set_tls(&request->transfer, &endpoint->tls);
 	request->configured_for = request->target->serial;
 }
@@ -232,16 +232,17 @@ compose(Request *request)
 void
 request_send(Target *target, Shipment *shipment)
 {
+	MemoryContext caller = CurrentMemoryContext;
 	Request *volatile request = spares ? spares : create_request();
-	MemoryContext caller = MemoryContextSwitchTo(request->context);
 
-	spares = spares ? request->next_spare : NULL;
+	spares = request->next_spare;
 	request->target = target;
 	request->shipment = shipment;
 	target->references++;
 
 	PG_TRY();
 	{
+		MemoryContextSwitchTo(request->context);
 		compose(request);
 	}
 	PG_CATCH();

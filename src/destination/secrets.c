@@ -32,7 +32,7 @@ static ssize_t
 read_whole(const char *path, char *buffer, size_t size)
 {
 	/* O_NONBLOCK, lest it has just been replaced with a pipe. */
-	int fd = BasicOpenFile(path, O_RDONLY | O_NONBLOCK | PG_BINARY);
+	int fd = BasicOpenFile(path, O_RDONLY | O_NONBLOCK);
 	ssize_t len;
 	int read_errno;
 

@@ -119,7 +119,7 @@ template_parse(const char *source, TemplateUse use, const char *place, Secrets *
 	Placeholder *next;
 	bool in_path;
 
-	*template = (Template){use, place};
+	*template = (Template){.use = use, .place = place};
 	template->head = take_text(template, &source, secrets, &next);
 	in_path = use == TEMPLATE_URL && !strchr(template->head, '?');
 	while (next)

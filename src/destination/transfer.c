@@ -22,6 +22,13 @@
 
 #define LAST_MOMENT MILLISECONDS(500)
 
+/*
+ * Before CURLOPT_QUICK_EXIT, to end a transfer during a name lookup is to wait
+ * for DNS.  There, the timeout is put off until the lookup is over, and a
+ * cancelled transfer's handle is left behind to see it out.
+ */
+#define CAN_END_LOOKUP CURL_AT_LEAST_VERSION(7, 87, 0)
+
 static CURLM *multi;
 static TimestampTz timer = DT_NOEND;
 
@@ -41,9 +48,12 @@ static void socket_ready(pgsocket socket, int events, void *arg);
 static int
 before_resolver_thread(void *state, void *reserved, void *arg)
 {
+	Transfer *transfer = arg;
 	sigset_t all;
 
-	((Transfer *) arg)->phase = TRANSFER_RESOLVING;
+	transfer->phase = TRANSFER_RESOLVING;
+	if (!CAN_END_LOOKUP)
+		curl_easy_setopt(transfer->easy, CURLOPT_TIMEOUT_MS, 0L);
 	if (!signals_blocked)
 	{
 		sigfillset(&all);
@@ -99,9 +109,18 @@ open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
 						  : fd == CURL_SOCKET_BAD ? TRANSFER_NO_SOCKET
 												  : TRANSFER_CONNECTING;
 
+	if (!CAN_END_LOOKUP)
+		curl_easy_setopt(transfer->easy, CURLOPT_TIMEOUT_MS, transfer->timeout_ms);
+
 	/* Past sending, libcurl is starting over because a kept connection was closed. */
 	transfer->phase = transfer->phase == TRANSFER_SENDING ? phase : Max(transfer->phase, phase);
 	return fd;
+}
+
+static curl_socket_t
+refuse_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
+{
+	return CURL_SOCKET_BAD;
 }
 
 static CURLcode
@@ -165,6 +184,14 @@ check(CURLMcode code)
 				errmsg("libcurl failed: %s", curl_multi_strerror(code)));
 }
 
+static CURL *
+must_have(CURL *easy)
+{
+	if (easy == NULL)
+		ereport(FATAL, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+	return easy;
+}
+
 static void
 start_libcurl(void)
 {
@@ -190,6 +217,15 @@ act(curl_socket_t fd, int events)
 }
 
 static void
+leave_loop(Transfer *transfer)
+{
+	check(curl_multi_remove_handle(multi, transfer->easy));
+	if (transfer->end_at != 0)
+		dlist_delete(&transfer->node);
+	transfer->end_at = 0;
+}
+
+static void
 collect_ended(void)
 {
 	CURLMsg *note;
@@ -197,13 +233,20 @@ collect_ended(void)
 
 	while ((note = curl_multi_info_read(multi, &left)) != NULL)
 	{
+		CURL *easy = note->easy_handle;
 		CURLcode result = note->data.result;
 		char *private;
 		Transfer *transfer;
 
-		curl_easy_getinfo(note->easy_handle, CURLINFO_PRIVATE, &private);
+		curl_easy_getinfo(easy, CURLINFO_PRIVATE, &private);
 		transfer = (Transfer *) private;
-		transfer_cancel(transfer);
+		if (transfer == NULL)
+		{
+			check(curl_multi_remove_handle(multi, easy));
+			curl_easy_cleanup(easy);
+			continue;
+		}
+		leave_loop(transfer);
 		transfer->done(transfer, result);
 	}
 }
@@ -235,7 +278,7 @@ transfer_pump(TimestampTz now)
 
 		if (transfer->end_at > now)
 			return Min(timer, transfer->end_at);
-		transfer_cancel(transfer);
+		leave_loop(transfer);
 		transfer->done(transfer, CURLE_OPERATION_TIMEDOUT);
 
 		/* Its place may have been what the relay was waiting for. */
@@ -251,8 +294,7 @@ transfer_create(Transfer *transfer)
 
 	if (multi == NULL)
 		start_libcurl();
-	if ((easy = transfer->easy = curl_easy_init()) == NULL)
-		ereport(FATAL, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+	easy = transfer->easy = must_have(curl_easy_init());
 
 	curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer);
 	curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
@@ -276,10 +318,11 @@ transfer_create(Transfer *transfer)
 	/* Or OpenSSL would ask the terminal for an encrypted key's password. */
 	curl_easy_setopt(easy, CURLOPT_KEYPASSWD, "");
 
-#if CURL_AT_LEAST_VERSION(7, 87, 0)
-	/* Or a transfer that ends during a name lookup waits for DNS to answer. */
+#if CAN_END_LOOKUP
 	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+#endif
 
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
 	/* libcurl keeps the parsed CA bundle between connections only if it has no directory too. */
 	{
 		char *bundle = NULL;
@@ -320,16 +363,29 @@ transfer_start(Transfer *transfer)
 {
 	transfer->phase = TRANSFER_WAITING;
 	transfer->error[0] = '\0';
+	curl_easy_setopt(transfer->easy, CURLOPT_TIMEOUT_MS, transfer->timeout_ms);
 	check(curl_multi_add_handle(multi, transfer->easy));
+}
+
+/* The old handle will fail to connect, and collect_ended() will then find it without an owner. */
+static void
+abandon_lookup(Transfer *transfer)
+{
+	CURL *old = transfer->easy;
+
+	transfer->easy = must_have(curl_easy_duphandle(old));
+	curl_easy_setopt(old, CURLOPT_PRIVATE, NULL);
+	curl_easy_setopt(old, CURLOPT_ERRORBUFFER, NULL);
+	curl_easy_setopt(old, CURLOPT_OPENSOCKETFUNCTION, refuse_socket);
 }
 
 void
 transfer_cancel(Transfer *transfer)
 {
-	check(curl_multi_remove_handle(multi, transfer->easy));
-	if (transfer->end_at != 0)
-		dlist_delete(&transfer->node);
-	transfer->end_at = 0;
+	if (!CAN_END_LOOKUP && transfer->phase == TRANSFER_RESOLVING)
+		abandon_lookup(transfer);
+	else
+		leave_loop(transfer);
 }
 
 void

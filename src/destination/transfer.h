@@ -37,7 +37,8 @@ typedef struct TransferTls
 /* Reused from one request to the next.  Its user's own struct starts with this. */
 typedef struct Transfer
 {
-	CURL *easy;
+	CURL *easy; /* cancelling may replace it with a copy */
+	long timeout_ms;
 	bool uses_tls;
 	TransferPhase phase;
 	char error[CURL_ERROR_SIZE]; /* libcurl's details, which may name the host */

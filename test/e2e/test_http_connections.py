@@ -119,13 +119,10 @@ def test_http2_carries_all_requests_on_one_connection(db, installation):
     assert sorted(len(json.loads(body)["data"]) for body in bodies) == sizes
 
 
-def test_proxy_in_the_environment_is_not_used(make_server, make_receiver, monkeypatch):
+def test_proxy_in_the_environment_is_not_used(make_server, make_receiver):
     receiver, proxy = make_receiver(), make_receiver()
-    monkeypatch.setenv("http_proxy", proxy.url)
-    monkeypatch.setenv("ALL_PROXY", proxy.url)
-    monkeypatch.delenv("no_proxy", raising=False)
-    monkeypatch.delenv("NO_PROXY", raising=False)
-    db = make_server().create_database()
+    server = make_server(environment={"http_proxy": proxy.url, "ALL_PROXY": proxy.url})
+    db = server.create_database()
     subscribe(db, receiver.url)
     publish(db)
     wait_delivered(db)
