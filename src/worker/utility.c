@@ -27,6 +27,7 @@
 #include "worker/board.h"
 #include "worker/utility.h"
 #include "worker/wake.h"
+#include "worker/worker.h"
 
 static ProcessUtility_hook_type next_hook;
 static bool holding;
@@ -64,10 +65,16 @@ may_create_databases(void)
 	return may;
 }
 
-/*
- * The database that the statement needs to itself, provided that the caller may
- * run it.  Templates have no workers, so only an owner's clone matters.
- */
+/* A database that was only just made a template still has its workers. */
+static Oid
+database_if_clonable(const char *name)
+{
+	Oid database = get_database_oid(name, true);
+
+	return worker_is_template(database) ? database : database_if_owned(name);
+}
+
+/* The database that the statement needs to itself, provided that the caller may run it. */
 static Oid
 database_to_clear(Node *statement)
 {
@@ -84,7 +91,7 @@ database_to_clear(Node *statement)
 		DefElem *template = find_option(((CreatedbStmt *) statement)->options, "template");
 
 		if (template && template->arg)
-			return database_if_owned(defGetString(template));
+			return database_if_clonable(defGetString(template));
 	}
 	return InvalidOid;
 }

@@ -87,14 +87,14 @@ take_seat(int number)
 	before_shmem_exit(give_up_seat, (Datum) 0);
 }
 
-static bool
-database_is_template(void)
+bool
+worker_is_template(Oid database)
 {
-	HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
+	HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(database));
 	bool is_template;
 
 	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for database %u", MyDatabaseId);
+		return false;
 	is_template = ((Form_pg_database) GETSTRUCT(tuple))->datistemplate;
 	ReleaseSysCache(tuple);
 	return is_template;
@@ -153,7 +153,7 @@ worker_start(Datum seat_number)
 	StartTransactionCommand();
 	fix_settings(OidIsValid(role));
 	extension = catalog_extension();
-	if (!OidIsValid(extension) || database_is_template())
+	if (!OidIsValid(extension) || worker_is_template(MyDatabaseId))
 	{
 		nothing_to_serve = true;
 		worker_leave(DT_NOEND);

@@ -38,6 +38,9 @@ extern Oid worker_role(void);
  */
 extern bool worker_is_stand_in(void);
 
+/* No worker starts in a template.  False if there is no such database. */
+extern bool worker_is_template(Oid database);
+
 /* Should this worker die now, its successor will get further: it need not be held back. */
 extern void worker_note_progress(void);
 

@@ -23,17 +23,20 @@ def assert_drained(db, receiver, count):
 
 
 def terminate_while_starting(db, kind):
-    """Keeps the next such worker from finishing its connection, and ends it there."""
+    """Keeps the next such worker from reading a catalog that it starts with, and ends it there."""
     old = wait_until(lambda: workers(db, kind))
-    waiting = (
-        "SELECT pid FROM pg_locks WHERE relation = 'pg_db_role_setting'::regclass AND NOT granted"
-    )
+    catalog = "pg_database" if kind == "launcher" else "pg_db_role_setting"
+
+    def waiting():
+        query = "SELECT pid FROM pg_locks WHERE relation = %s::regclass AND NOT granted"
+        return db.column(query, [catalog])
+
     with db.transaction():
-        db.sql("LOCK pg_db_role_setting")
+        db.sql(f"LOCK {catalog}")
         db.sql("SELECT pg_terminate_backend(pid) FROM unnest(%s::int[]) pid", [old])
-        starting = wait_until(lambda: db.column(waiting))
-        assert db.one("SELECT pg_terminate_backend(%s)", [starting[0]])
-        wait_until(lambda: starting[0] not in db.column(waiting))
+        starting = wait_until(lambda: set(waiting()) - set(old)).pop()
+        assert db.one("SELECT pg_terminate_backend(%s)", [starting])
+        wait_until(lambda: starting not in waiting())
 
 
 @pytest.mark.parametrize("end", [terminate, terminate_while_starting])
@@ -88,10 +91,10 @@ def test_executor_comes_back_and_drains(make_server, end):
 
 
 def test_launcher_comes_back_and_starts_what_is_due(make_server, receiver):
-    db = make_server().create_database()
+    db = make_server({"autovacuum": False}).create_database()
     subscribe(db, receiver)
-    terminate(db, "launcher")
-    terminate(db, "launcher")
+    wait_until(lambda: workers(db, "relay"))
+    terminate_while_starting(db, "launcher")
     db.sql("SELECT pg_terminate_backend(pid) FROM unnest(%s::int[]) pid", [workers(db, "relay")])
     fill(db, 100)
     assert_drained(db, receiver, 100)
@@ -168,6 +171,11 @@ def test_more_databases_than_worker_slots_take_turns(make_server, receiver, make
     for db in dbs:
         assert_handled_once(db, 3)
 
+    # A relay that has given up its slot leaves its timer with the launcher.
+    for db in dbs[4:]:
+        publish(db, "delayed", delay="500 ms")
+    assert arrived(receiver, 32)[24:] == ["delayed"] * 8
+
 
 @pytest.fixture
 def busy(db, receiver):
@@ -209,6 +217,13 @@ def test_database_is_dropped_under_an_executor_at_work(server, db):
 def test_workers_step_aside_and_come_back(server, busy, receiver, statement):
     server.admin.sql(statement.format(busy.name))
     assert arrived(receiver, 2)[:2] == ["hung", "hung"]
+
+
+def test_workers_step_aside_for_anybody_who_clones_a_new_template(server, busy):
+    server.admin.sql(f"ALTER DATABASE {busy.name} IS_TEMPLATE true")
+    server.admin.sql("CREATE ROLE stranger LOGIN CREATEDB")
+    server.admin.connect(user="stranger").sql(f"CREATE DATABASE clone TEMPLATE {busy.name}")
+    assert server.database("clone").column("SELECT topic FROM outbox.messages") == ["hung"]
 
 
 def test_refused_drop_disturbs_no_worker(server, busy):
