@@ -30,7 +30,8 @@ CREATE TRIGGER to_outbox AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION to
 """
 
 INSERT = """INSERT INTO orders (customer_id, status, total, currency, note)
-    SELECT 98765, 'APPROVAL_PENDING', 149.95, 'EUR', 'Please ring the bell twice, thank you' {rows}"""
+    SELECT 98765, 'APPROVAL_PENDING', 149.95, 'EUR', 'Please ring the bell twice, thank you'
+    {rows}"""
 
 # Set-up, a statement around the insert, and the relation in which the messages end up.
 METHODS = {

@@ -1,4 +1,4 @@
-"""Times the extension beside hand-written baselines, and prints the tables of docs/performance.md."""
+"""Times the extension beside hand-written baselines, for docs/performance.md."""
 
 import argparse
 

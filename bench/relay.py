@@ -33,7 +33,8 @@ DECLARE
 BEGIN
     LOOP
         FOR m IN DELETE FROM queue
-                 WHERE n = ANY (ARRAY(SELECT n FROM queue ORDER BY n LIMIT 500 FOR UPDATE SKIP LOCKED))
+                 WHERE n = ANY (ARRAY(SELECT n FROM queue ORDER BY n LIMIT 500
+                                      FOR UPDATE SKIP LOCKED))
                  RETURNING *
         LOOP
             INSERT INTO handled VALUES (m.id, (m.payload ->> 'order_id')::bigint);

@@ -47,8 +47,8 @@ END $$;
 def engine(db: Database) -> Figures:
     db.sql(STEP + DEFINITION)
     start = time.perf_counter()
-    last = db.one(f"""SELECT (array_agg(saga.start('six', jsonb_build_object('order_id', n))))[{SAGAS}]
-                      FROM generate_series(1, {SAGAS}) n""")
+    last = db.one(f"""SELECT (array_agg(saga.start('six', data)))[{SAGAS}]
+                      FROM generate_series(1, {SAGAS}) n, jsonb_build_object('order_id', n) data""")
     db.expect(f"SELECT saga.wait('{last}', '10 min')", "completed")
     while db.one("SELECT count(*) FROM effects") < SAGAS * STEPS:
         time.sleep(0.005)

@@ -97,13 +97,14 @@ take(Search *search, int64 strand, const Message *message, int64 gap)
 static void
 look_aside(Search *search, TimestampTz now)
 {
-	Hold *hold;
-
-	while (!has_enough(search) && (hold = ledger_take_due(search->claim.ledger, now)))
+	while (!has_enough(search))
 	{
+		Hold *hold = ledger_take_due(search->claim.ledger, now);
 		RowScan *scan;
 		Message message;
 
+		if (hold == NULL)
+			break;
 		if (!has_lane(search, hold->row.strand))
 			continue;
 		scan = aside_scan_strand(search->subscription->id, hold->row.strand, hold->row.seq);
@@ -252,7 +253,7 @@ Claim
 claim_by_id(const Subscription *subscription, const pg_uuid_t *ids, int count)
 {
 	pg_uuid_t *sorted = palloc(Max(count, 1) * sizeof(pg_uuid_t));
-	Search search = {subscription};
+	Search search = {subscription, .locking = false};
 
 	memcpy(sorted, ids, count * sizeof(pg_uuid_t));
 	qsort(sorted, count, sizeof(pg_uuid_t), compare_ids);

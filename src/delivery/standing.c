@@ -142,7 +142,7 @@ has_caught_up(void *arg)
 Datum
 outbox_wait(PG_FUNCTION_ARGS)
 {
-	Waiter waiter = {arguments_require(fcinfo, 0, "name"), scan_head()};
+	Waiter waiter = {arguments_require(fcinfo, 0, "name"), scan_head(), .checked = 0};
 	int64 timeout = backoff_duration(DatumGetIntervalP(arguments_require(fcinfo, 1, "timeout")));
 	TimestampTz deadline = GetCurrentTimestamp() + timeout;
 

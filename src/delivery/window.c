@@ -235,7 +235,7 @@ land_delivered(Window *window, Flight *flight)
 		else
 			leave_log(window, entry);
 		strand->first = entry->next;
-		strand->suspect = (Suspect){strand->id, DT_NOEND};
+		strand->suspect = (Suspect){strand->id, DT_NOEND, .blamed = false};
 		free_entry(window, entry);
 
 		if (is_last && strand->first)

@@ -129,12 +129,8 @@ message_to_text(const Message *message)
 	return (text *) line.data;
 }
 
-static void
-require_well_formed(bool condition)
-{
-	if (unlikely(!condition))
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED), errmsg("stored message is malformed"));
-}
+#define report_malformed()                                                                         \
+	ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED), errmsg("stored message is malformed"))
 
 static Slice
 take_until(Slice *rest, char terminator)
@@ -142,7 +138,8 @@ take_until(Slice *rest, char terminator)
 	const char *end = memchr(rest->data, terminator, rest->len);
 	Slice taken;
 
-	require_well_formed(end != NULL);
+	if (end == NULL)
+		report_malformed();
 	taken = (Slice){rest->data, (int) (end - rest->data)};
 	rest->data = end + 1;
 	rest->len -= taken.len + 1;
@@ -178,7 +175,8 @@ message_parse(Slice *lines, Message *message)
 	Slice origin = take_until(lines, '\t');
 	Slice id = take_until(lines, '\t');
 
-	require_well_formed(origin.len > 0 && id.len == ID_TEXT_LEN);
+	if (origin.len == 0 || id.len != ID_TEXT_LEN)
+		report_malformed();
 	message->seq = 0;
 	message->origin = (MessageOrigin) origin.data[0];
 	message->address = unescape((Slice){origin.data + 1, origin.len - 1});

@@ -27,7 +27,8 @@ def install(db, body="", *, options="", retry=QUICK):
 
 def publish(db, first, last, keys=1):
     db.sql(
-        "SELECT outbox.publish('job', to_jsonb(n), mod(n, %s)::text) FROM generate_series(%s, %s) n",
+        "SELECT outbox.publish('job', to_jsonb(n), mod(n, %s)::text) "
+        "FROM generate_series(%s, %s) n",
         [keys, psycopg.types.numeric.Int4(first), psycopg.types.numeric.Int4(last)],
     )
 
@@ -149,7 +150,8 @@ def test_nothing_of_one_call_reaches_the_next(db):
     install(
         db,
         """ASSERT current_setting('work_mem') <> '77kB';
-           ASSERT NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid());
+           ASSERT NOT EXISTS (SELECT FROM pg_locks
+                              WHERE locktype = 'advisory' AND pid = pg_backend_pid());
            SET work_mem = '77kB';
            CREATE TEMP TABLE scratch ();
            PERFORM pg_advisory_lock(n);""",

@@ -17,7 +17,8 @@ def subscribe(db, retry="outbox.backoff('1 min')"):
 def publish(db, count, key="NULL"):
     """Publishes 1 to count; `key` is an expression of n."""
     return db.column(
-        f"SELECT outbox.publish('job', to_jsonb(n), ({key})::text) FROM generate_series(1, {count}) n"
+        f"SELECT outbox.publish('job', to_jsonb(n), ({key})::text) "
+        f"FROM generate_series(1, {count}) n"
     )
 
 
