@@ -143,6 +143,7 @@ BEGIN
             PERFORM outbox._refuse_unsubscribe(name);
         END IF;
         UPDATE outbox.subscription SET settled_through = whole WHERE id = taken;
+        SET CONSTRAINTS outbox.confirm_unsubscribe DEFERRED;
     END IF;
     PERFORM outbox._forget_ledger(taken);
     DELETE FROM outbox.subscription WHERE id = taken;

@@ -217,12 +217,19 @@ def test_unsubscribe_sees_a_message_committed_while_it_waits_for_its_lock(db, re
     assert status(db)["backlog"] == 1
 
 
-@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
-def test_unsubscribe_sees_a_message_committed_before_its_own_commit(db, receiver, level):
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        "TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+        "CONSTRAINTS ALL IMMEDIATE",
+    ],
+)
+def test_unsubscribe_sees_a_message_committed_before_its_own_commit(db, receiver, setting):
     receiver.down()
     subscribe(db, receiver)
     with pytest.raises(ObjectNotInPrerequisiteState), db.transaction():
-        db.sql(f"SET TRANSACTION ISOLATION LEVEL {level}")
+        db.sql(f"SET {setting}")
         db.sql("SELECT outbox.unsubscribe('hook')")
         publish(db.connect(), "a")
     receiver.up()
