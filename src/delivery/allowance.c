@@ -1,6 +1,9 @@
 /*
  * allowance.c
  *		How the couriers share the relay's memory and sockets.  No I/O.
+ *
+ * Each window has a share, and a quarter more for retries.  For a message that
+ * does not fit in that, all windows draw on one reserve, and take turns.
  */
 #include "postgres.h"
 
@@ -14,11 +17,13 @@
 
 #define WINDOW_MESSAGES 16384
 #define MAX_EXCESS_BYTES (16 * 1024 * 1024)
-#define MAX_RETRY_BYTES (256 * 1024)
 
 /* A window is topped up by a sixteenth at least, not each time that a message leaves it. */
 #define HELPINGS 16
 #define MIN_HELPING_BYTES (MIN_WINDOW_BYTES / 2)
+
+/* A window's quarter for retries holds the runs of this many strands. */
+#define RETRY_RUNS 8
 
 void
 allowance_divide(Allowance *allowance, int nwindows)
@@ -31,7 +36,9 @@ allowance_divide(Allowance *allowance, int nwindows)
 static Size
 excess(const Allowance *allowance, Size bytes)
 {
-	return bytes > allowance->window_bytes ? bytes - allowance->window_bytes : 0;
+	Size own = allowance->window_bytes + allowance->window_bytes / 4;
+
+	return bytes > own ? bytes - own : 0;
 }
 
 Size
@@ -40,20 +47,24 @@ allowance_excess(const Allowance *allowance, const Window *window)
 	return excess(allowance, window->bytes);
 }
 
-/*
- * A window may outgrow its share for one large message, while all of them
- * together have not outgrown theirs by much, if that message could leave now.
- */
+/* A message that is larger than the whole reserve gets it alone. */
+static bool
+reserve_suffices(const Allowance *allowance, const Window *window, Size size)
+{
+	Size needed = excess(allowance, window->bytes + size) - excess(allowance, window->bytes);
+
+	return needed == 0 || allowance->excess_bytes == 0 ||
+		   allowance->excess_bytes + needed <= MAX_EXCESS_BYTES;
+}
+
+/* A window outgrows its share only for a large message, and one that could leave now. */
 bool
 allowance_has_room(const Allowance *allowance, const Window *window, Size size, TimestampTz now)
 {
-	Size needed = excess(allowance, window->bytes + size);
-
-	if (needed == 0)
+	if (window->bytes + size <= allowance->window_bytes)
 		return window->count < WINDOW_MESSAGES;
 	return window->bytes <= allowance->window_bytes / 2 &&
-		   breaker_next_turn(&window->breaker) <= now &&
-		   (allowance->excess_bytes == 0 || allowance->excess_bytes + needed <= MAX_EXCESS_BYTES);
+		   breaker_next_turn(&window->breaker) <= now && reserve_suffices(allowance, window, size);
 }
 
 bool
@@ -66,17 +77,17 @@ allowance_has_helping(const Allowance *allowance, const Window *window, Size siz
 }
 
 Size
-allowance_for_retry(const Allowance *allowance, const Window *window)
+allowance_retry_run(const Allowance *allowance)
 {
-	if (allowance->excess_bytes >= MAX_EXCESS_BYTES / 2 && window->count > 0)
-		return 0;
-	return Min(MAX_RETRY_BYTES, allowance->window_bytes / HELPINGS);
+	return allowance->window_bytes / 4 / RETRY_RUNS;
 }
 
+/* Beside its own large message, a window still has room for a few small retries. */
 bool
-allowance_is_overdrawn(const Allowance *allowance, const Window *window)
+allowance_has_room_for_retry(const Allowance *allowance, const Window *window, Size size)
 {
-	return allowance_excess(allowance, window) > MAX_RETRY_BYTES;
+	return (window->naside < RETRY_RUNS && size <= allowance_retry_run(allowance)) ||
+		   reserve_suffices(allowance, window, size);
 }
 
 /* Half the sockets are kept for couriers that have none, however many endpoints hang. */

@@ -18,7 +18,7 @@ typedef struct Allowance
 /* Divide the memory among so many windows. */
 extern void allowance_divide(Allowance *allowance, int nwindows);
 
-/* By how much a window is over its share. */
+/* How much a window holds of the memory that all of them share for large messages. */
 extern Size allowance_excess(const Allowance *allowance, const Window *window);
 
 /* Whether a window may take an entry of this size from the log. */
@@ -29,11 +29,12 @@ extern bool allowance_has_room(const Allowance *allowance, const Window *window,
 extern bool allowance_has_helping(const Allowance *allowance, const Window *window, Size size,
 								  TimestampTz now);
 
-/* How many bytes of one strand aside a window may load now, however full it is. */
-extern Size allowance_for_retry(const Allowance *allowance, const Window *window);
+/* Whether it may take an entry from aside, which need not wait for a full window to drain. */
+extern bool allowance_has_room_for_retry(const Allowance *allowance, const Window *window,
+										 Size size);
 
-/* Whether a window holds memory that other windows' large messages may need. */
-extern bool allowance_is_overdrawn(const Allowance *allowance, const Window *window);
+/* How many bytes of one strand aside are loaded at once. */
+extern Size allowance_retry_run(const Allowance *allowance);
 
 extern bool allowance_has_socket(const Allowance *allowance, const Window *window);
 

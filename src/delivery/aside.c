@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/xact.h"
 #include "mb/pg_wchar.h"
 #include "utils/fmgroids.h"
@@ -91,6 +92,12 @@ const pg_uuid_t *
 aside_id(RowScan *scan)
 {
 	return DatumGetUUIDP(rows_value(scan, ASIDE_ID));
+}
+
+Size
+aside_size(RowScan *scan)
+{
+	return toast_raw_datum_size(rows_value(scan, ASIDE_LINE));
 }
 
 void

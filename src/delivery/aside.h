@@ -30,6 +30,7 @@ extern RowScan *aside_scan_all(int32 subscription);
 extern int64 aside_strand(RowScan *scan);
 extern int64 aside_seq(RowScan *scan);
 extern const pg_uuid_t *aside_id(RowScan *scan);
+extern Size aside_size(RowScan *scan); /* without fetching the message */
 extern void aside_message(RowScan *scan, Message *message);
 
 extern RowScan *aside_scan_holds(int32 subscription, Snapshot snapshot);

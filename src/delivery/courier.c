@@ -18,6 +18,9 @@
 /* How many messages of a strand aside are loaded at once. */
 #define RETRY_RUN 256
 
+/* A large retry for which there is no room looks again after this long. */
+#define ROOM_RETRY MILLISECONDS(500)
+
 /* After a change, flights get this long to land before they are cancelled. */
 #define GRACE SECONDS(1)
 
@@ -212,12 +215,10 @@ admit(Courier *courier, int64 strand, const Message *message, const HoldRow *hol
 
 /* Retries get half the flights at most. */
 static bool
-wants_retries(const Courier *courier, const Allowance *allowance)
+wants_retries(const Courier *courier)
 {
-	const Window *window = courier->window;
-
-	return is_working(courier) && window->naside < Max(courier->destination->concurrency / 2, 1) &&
-		   allowance_for_retry(allowance, window) > 0;
+	return is_working(courier) &&
+		   courier->window->naside < Max(courier->destination->concurrency / 2, 1);
 }
 
 static TimestampTz
@@ -228,28 +229,40 @@ retries_due(const Courier *courier)
 	return Max(ledger_next_due(courier->ledger), turn);
 }
 
+/* The first messages of a strand aside; only one, if that has failed. */
+static void
+load_run(Courier *courier, const Hold *hold, Allowance *allowance, TimestampTz now)
+{
+	Window *window = courier->window;
+	RowScan *scan = aside_scan_strand(courier->subscription->id, hold->row.strand, hold->row.seq);
+	Size limit = window->bytes + allowance_retry_run(allowance);
+	int run = hold->row.attempts > 0 ? 1 : RETRY_RUN;
+	Message message;
+
+	for (int n = 0; n < run && window->bytes < limit && rows_next(scan); n++)
+	{
+		if (!allowance_has_room_for_retry(allowance, window, aside_size(scan)))
+		{
+			if (n == 0)
+				ledger_postpone(courier->ledger, hold, now + ROOM_RETRY);
+			break;
+		}
+		aside_message(scan, &message);
+		admit(courier, hold->row.strand, &message, &hold->row, allowance);
+	}
+	rows_end_and_close(scan);
+}
+
 static void
 load_retries(Courier *courier, Allowance *allowance, TimestampTz now)
 {
-	while (wants_retries(courier, allowance) && retries_due(courier) <= now)
+	while (wants_retries(courier) && retries_due(courier) <= now)
 	{
 		Hold *hold = ledger_take_due(courier->ledger, now);
-		Size limit = courier->window->bytes + allowance_for_retry(allowance, courier->window);
-		int run = hold->row.attempts > 0 ? 1 : RETRY_RUN;
-		RowScan *scan;
-		Message message;
 
-		/* It comes back to the queue when what is in the window has been booked. */
-		if (window_has_strand(courier->window, hold->row.strand))
-			continue;
-
-		scan = aside_scan_strand(courier->subscription->id, hold->row.strand, hold->row.seq);
-		while (run-- > 0 && courier->window->bytes < limit && rows_next(scan))
-		{
-			aside_message(scan, &message);
-			admit(courier, hold->row.strand, &message, &hold->row, allowance);
-		}
-		rows_end_and_close(scan);
+		/* Otherwise it comes back to the queue when what is in the window has been booked. */
+		if (!window_has_strand(courier->window, hold->row.strand))
+			load_run(courier, hold, allowance, now);
 	}
 }
 
@@ -298,7 +311,7 @@ is_hoarding(const Courier *courier, const Allowance *allowance, TimestampTz now)
 {
 	const Window *window = courier->window;
 
-	return window->nflights == 0 && allowance_is_overdrawn(allowance, window) &&
+	return window->nflights == 0 && allowance_excess(allowance, window) > 0 &&
 		   (!is_working(courier) || breaker_next_turn(&window->breaker) > now ||
 			(window->naside == 0 && ledger_is_overwhelmed(courier->ledger)));
 }
@@ -363,7 +376,7 @@ courier_books_due(const Courier *courier, const Allowance *allowance, int64 save
 		due = courier->saved_at + MAX_LOCK_RETRY; /* should the pause have met a locked row */
 	if (window->delivered || window->outage_is_news)
 		due = courier->saved_at + (courier->stopping ? 0 : save_interval);
-	if (wants_retries(courier, allowance))
+	if (wants_retries(courier))
 		due = Min(due, window->cleared && window->naside == 0 ? 0 : retries_due(courier));
 	if (courier->refused_bytes > 0 && breaker_next_turn(&window->breaker) > now)
 		due = Min(due, breaker_next_turn(&window->breaker));
@@ -472,7 +485,7 @@ send_flight(Destination *destination, Shipment *shipment)
 	}
 	PG_CATCH();
 	{
-		Answer answer = {OUTCOME_FAILED};
+		Answer answer = {.outcome = OUTCOME_FAILED};
 
 		MemoryContextSwitchTo(context);
 		answer.error = CopyErrorData()->message;

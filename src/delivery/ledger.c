@@ -220,6 +220,15 @@ ledger_take_due(Ledger *ledger, TimestampTz now)
 }
 
 void
+ledger_postpone(Ledger *ledger, const Hold *hold, TimestampTz until)
+{
+	HoldRow row = hold->row;
+
+	row.due = until;
+	set_hold(ledger, &row);
+}
+
+void
 ledger_pass(Ledger *ledger, int64 first, int64 last)
 {
 	ledger->unsaved |= positions_add(&ledger->progress, first, last);

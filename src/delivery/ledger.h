@@ -80,6 +80,9 @@ extern bool ledger_is_overwhelmed(const Ledger *ledger);
 extern TimestampTz ledger_next_due(const Ledger *ledger);
 extern Hold *ledger_take_due(Ledger *ledger, TimestampTz now);
 
+/* Put a hold back in the queue, in memory only. */
+extern void ledger_postpone(Ledger *ledger, const Hold *hold, TimestampTz until);
+
 /* The log owes nothing more at these positions. */
 extern void ledger_pass(Ledger *ledger, int64 first, int64 last);
 extern void ledger_pass_all(Ledger *ledger, const PositionRange *ascending, int count);

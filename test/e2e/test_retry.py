@@ -244,6 +244,21 @@ def test_hanging_endpoint_does_not_hold_up_a_healthy_one(db, make_receiver):
     assert len(hanging.wait_for(32)) == 32
 
 
+def test_retries_go_on_while_another_endpoint_hangs_on_a_large_message(db, make_receiver):
+    hanging, flaky = make_receiver(), make_receiver()
+    hanging.answer = Hang()
+    subscribe(db, hanging, "hanging", topics="large", http="timeout => '5 min'")
+    publish_many(db, 1, "'a'", topic="large", padding=20_000_000)
+    hanging.wait_for(1)
+
+    flaky.answer_next(Hang(), 500)
+    subscribe(db, flaky, topics="event", http="timeout => '5 min'")
+    publish(db, "slow")
+    flaky.wait_for(1)
+    publish(db, "retried")
+    assert carried(*flaky.wait_for_accepted(1)) == [("retried", 1)]
+
+
 @pytest.mark.parametrize("attempt", [31, 64, 100_000])
 def test_delay_of_a_late_attempt_is_the_maximum(db, receiver, attempt):
     receiver.answer = 500
