@@ -11,6 +11,7 @@ CREATE TABLE outbox.subscription (
     paused boolean NOT NULL DEFAULT false,
     revision bigint NOT NULL DEFAULT 0,  -- raised by any change but a pause
     replays bigint NOT NULL DEFAULT 0,
+    address text,  -- if set, it gets the messages that are addressed so, and no others
     settled_through bigint  -- set just before the row is deleted: see outbox.unsubscribe()
 );
 SELECT pg_catalog.pg_extension_config_dump('outbox.subscription', '');
@@ -53,6 +54,11 @@ CREATE TABLE outbox.hold (
     PRIMARY KEY (subscription, strand)
 ) WITH (fillfactor = 50);
 SELECT pg_catalog.pg_extension_config_dump('outbox.hold', '');
+
+-- The addressed messages that are not withdrawn: see address.c.
+CREATE TABLE outbox.awaited (id uuid PRIMARY KEY, handle text COLLATE "C" NOT NULL);
+CREATE INDEX awaited_handle ON outbox.awaited (handle);
+SELECT pg_catalog.pg_extension_config_dump('outbox.awaited', '');
 
 -- Why the relay is not delivering to a subscription.  A new relay finds out for itself.
 CREATE TABLE outbox.outage (

@@ -74,6 +74,49 @@ BEGIN
 END
 $$;
 
+-- Creates or updates a subscription, from arguments that have been checked.
+CREATE FUNCTION outbox._subscribe(name text, address text, topics text,
+                                  destination outbox.destination, attributes text,
+                                  since timestamptz, retry outbox.backoff, forward boolean)
+RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    created int;
+BEGIN
+    INSERT INTO outbox.subscription AS s (name, address, topics, match, kind, options, retry,
+                                          forward)
+    VALUES (name, address, topics, attributes, destination.kind, destination.options, retry,
+            forward)
+    ON CONFLICT ON CONSTRAINT subscription_name_key DO NOTHING
+    RETURNING s.id INTO created;
+
+    IF created IS NOT NULL THEN
+        INSERT INTO outbox.progress
+        SELECT created, start, ARRAY[0, start] FROM outbox._pin_position(since) start;
+        INSERT INTO outbox.starting SELECT created WHERE since IS NULL;
+    ELSIF EXISTS (SELECT FROM outbox.subscription s
+                  WHERE s.name = name AND s.address IS DISTINCT FROM address) THEN
+        RAISE duplicate_object USING
+            MESSAGE = format('the name "%s" is taken by a %s', name,
+                             CASE WHEN address IS NULL THEN 'participant' ELSE 'subscription' END),
+            HINT = 'Subscriptions and the participants of sagas share their names. Choose another.';
+    ELSIF NOT EXISTS (
+        SELECT FROM outbox.subscription s
+        WHERE s.name = name
+          AND (s.topics, s.match, s.kind, s.options, s.retry, s.forward) IS NOT DISTINCT FROM
+              (topics, attributes, destination.kind, destination.options, retry, forward))
+    THEN
+        -- What it did not want so far, it does not get now.
+        PERFORM outbox._catch_up(outbox._take_subscription(name), outbox._head());
+        UPDATE outbox.subscription s
+        SET (topics, match, kind, options, retry, forward) =
+            (topics, attributes, destination.kind, destination.options, retry, forward)
+        WHERE s.name = name;
+    END IF;
+END
+$$;
+
 CREATE FUNCTION outbox.subscribe(name text, topics text, destination outbox.destination,
                                  match jsonb DEFAULT NULL, since timestamptz DEFAULT NULL,
                                  retry outbox.backoff DEFAULT outbox.backoff(),
@@ -83,7 +126,6 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     attributes text := outbox._attributes(match);
-    created int;
 BEGIN
     PERFORM outbox._require(name, 'name'), outbox._require(topics, 'topics'),
             outbox._require(destination, 'destination'), outbox._require(retry, 'retry'),
@@ -100,29 +142,7 @@ BEGIN
     END IF;
     destination := outbox._admit_destination(destination);
     retry := outbox.backoff(retry.first, retry.max, retry.give_up_after);
-
-    INSERT INTO outbox.subscription AS s (name, topics, match, kind, options, retry, forward)
-    VALUES (name, topics, attributes, destination.kind, destination.options, retry, forward)
-    ON CONFLICT ON CONSTRAINT subscription_name_key DO NOTHING
-    RETURNING s.id INTO created;
-
-    IF created IS NOT NULL THEN
-        INSERT INTO outbox.progress
-        SELECT created, start, ARRAY[0, start] FROM outbox._pin_position(since) start;
-        INSERT INTO outbox.starting SELECT created WHERE since IS NULL;
-    ELSIF NOT EXISTS (
-        SELECT FROM outbox.subscription s
-        WHERE s.name = name
-          AND (s.topics, s.match, s.kind, s.options, s.retry, s.forward) IS NOT DISTINCT FROM
-              (topics, attributes, destination.kind, destination.options, retry, forward))
-    THEN
-        -- What it did not want so far, it does not get now.
-        PERFORM outbox._catch_up(outbox._take_subscription(name), outbox._head());
-        UPDATE outbox.subscription s
-        SET (topics, match, kind, options, retry, forward) =
-            (topics, attributes, destination.kind, destination.options, retry, forward)
-        WHERE s.name = name;
-    END IF;
+    PERFORM outbox._subscribe(name, NULL, topics, destination, attributes, since, retry, forward);
 END
 $$;
 COMMENT ON FUNCTION outbox.subscribe IS

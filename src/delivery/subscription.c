@@ -32,6 +32,7 @@ enum
 	COLUMN_PAUSED,
 	COLUMN_REVISION,
 	COLUMN_REPLAYS,
+	COLUMN_ADDRESS,
 };
 
 static CatalogName table = CATALOG_NAME("outbox", "subscription");
@@ -55,6 +56,8 @@ read_row(const TupleTableSlot *row)
 
 	subscription->id = DatumGetInt32(row->tts_values[COLUMN_ID]);
 	subscription->name = TextDatumGetCString(row->tts_values[COLUMN_NAME]);
+	if (!row->tts_isnull[COLUMN_ADDRESS])
+		subscription->address = TextDatumGetCString(row->tts_values[COLUMN_ADDRESS]);
 	subscription->topics =
 		topics_compile(slice_of_text(DatumGetTextPP(row->tts_values[COLUMN_TOPICS])));
 	if (!row->tts_isnull[COLUMN_MATCH])
@@ -96,6 +99,15 @@ begin_id_scan(int32 id)
 	return begin_scan(&id_index, &key);
 }
 
+static RowScan *
+begin_name_scan(Datum name)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_TEXTEQ, name);
+	return begin_scan(&name_index, &key);
+}
+
 Subscription *
 subscription_get(int32 id)
 {
@@ -121,12 +133,9 @@ subscription_get_state(int32 id, SubscriptionState *state)
 Subscription *
 subscription_named(Datum name)
 {
+	RowScan *scan = begin_name_scan(name);
 	Subscription *subscription;
-	ScanKeyData key;
-	RowScan *scan;
 
-	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_TEXTEQ, name);
-	scan = begin_scan(&name_index, &key);
 	if (!rows_next(scan))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("subscription \"%s\" does not exist", TextDatumGetCString(name)),
@@ -134,6 +143,17 @@ subscription_named(Datum name)
 	subscription = read_row(scan->slot);
 	rows_end_and_close(scan);
 	return subscription;
+}
+
+bool
+subscription_is_address(const char *name)
+{
+	RowScan *scan = begin_name_scan(CStringGetTextDatum(name));
+	bool found = rows_next(scan) && !rows_is_null(scan, COLUMN_ADDRESS) &&
+				 strcmp(rows_cstring(scan, COLUMN_ADDRESS), name) == 0;
+
+	rows_end_and_close(scan);
+	return found;
 }
 
 List *
@@ -180,8 +200,9 @@ attributes_match(Slice wanted, Slice attributes)
 bool
 subscription_wants(const Subscription *subscription, const Message *message)
 {
-	if (message->origin == MESSAGE_ADDRESSED)
-		return slice_equals(message->address, slice_of_cstring(subscription->name));
+	if (message->origin == MESSAGE_ADDRESSED || subscription->address)
+		return message->origin == MESSAGE_ADDRESSED && subscription->address &&
+			   slice_equals(message->address, slice_of_cstring(subscription->address));
 	if (message->origin == MESSAGE_RECEIVED && subscription->mode == SUBSCRIPTION_PUSH &&
 		!subscription->forward && strcmp(subscription->kind, "notify") != 0)
 		return false;
@@ -196,7 +217,7 @@ subscription_strand(const Message *message)
 {
 	uint64 hash = UINT64CONST(0xcbf29ce484222325);
 
-	if (message->key.data == NULL)
+	if (message->key.data == NULL || message->origin == MESSAGE_ADDRESSED)
 		return -message->seq;
 	for (int i = 0; i < message->key.len; i++)
 		hash = (hash ^ (unsigned char) message->key.data[i]) * UINT64CONST(0x100000001b3);

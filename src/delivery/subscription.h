@@ -33,6 +33,7 @@ typedef struct Subscription
 {
 	int32 id;
 	char *name;
+	char *address; /* if set, it gets the messages that are addressed so, and no others */
 	Topics *topics;
 	Slice match;
 	SubscriptionMode mode;
@@ -46,6 +47,7 @@ typedef struct Subscription
 /* These read what is committed now, into the current memory context. */
 extern Subscription *subscription_get(int32 id); /* NULL if it is gone */
 extern Subscription *subscription_named(Datum name);
+extern bool subscription_is_address(const char *name); /* its own */
 extern List *subscription_list(void);
 extern bool subscription_get_state(int32 id, SubscriptionState *state);
 
@@ -57,7 +59,7 @@ extern Subscription *subscription_from_row(HeapTupleHeader row);
 
 extern bool subscription_wants(const Subscription *subscription, const Message *message);
 
-/* Non-negative for a key; a message without one is a strand of its own. */
+/* Non-negative for a key; a message that has none, or is addressed, is a strand of its own. */
 extern int64 subscription_strand(const Message *message);
 
 /*

@@ -16,7 +16,7 @@ typedef enum MessageOrigin
 {
 	MESSAGE_PUBLISHED = 'P', /* in this database */
 	MESSAGE_RECEIVED = 'R',	 /* from another service */
-	MESSAGE_ADDRESSED = 'A', /* for the subscription named by "address", and no other reader */
+	MESSAGE_ADDRESSED = 'A', /* for the subscriptions with its "address", and no other reader */
 } MessageOrigin;
 
 typedef struct Message

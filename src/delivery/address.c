@@ -1,0 +1,67 @@
+/*
+ * address.c
+ *		Messages for one subscription, whose sender waits for an answer.
+ *
+ * Such a message has a row in outbox.awaited from its own transaction on, until
+ * it is withdrawn.  So the sender touches no ledger and takes none of its locks:
+ * whoever is about to deliver the message looks for the row.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/fmgroids.h"
+
+#include "common/rows.h"
+#include "delivery/address.h"
+#include "log/buffer.h"
+
+static CatalogName awaited = CATALOG_NAME("outbox", "awaited");
+static CatalogName awaited_by_id = CATALOG_NAME("outbox", "awaited_pkey");
+static CatalogName awaited_by_handle = CATALOG_NAME("outbox", "awaited_handle");
+
+void
+address_send(const Message *message, const char *handle)
+{
+	Datum values[] = {UUIDPGetDatum(&message->id), CStringGetTextDatum(handle)};
+	bool nulls[lengthof(values)] = {0};
+	Relation rel;
+
+	Assert(message->origin == MESSAGE_ADDRESSED);
+	buffer_append(message);
+	rel = rows_open(&awaited, RowExclusiveLock);
+	rows_insert(rel, values, nulls);
+	rows_close(rel);
+}
+
+static RowScan *
+scan_awaited(LOCKMODE lockmode, CatalogName *index, RegProcedure equals, Datum value)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, equals, value);
+	return rows_scan(rows_open(&awaited, lockmode), index, NULL, 1, &key);
+}
+
+void
+address_withdraw(const char *handle)
+{
+	RowScan *scan;
+
+	/* This very command may have sent it, or withdrawn it. */
+	CommandCounterIncrement();
+	scan =
+		scan_awaited(RowExclusiveLock, &awaited_by_handle, F_TEXTEQ, CStringGetTextDatum(handle));
+	while (rows_next(scan))
+		rows_delete(scan->rel, &scan->slot->tts_tid);
+	rows_end_and_close(scan);
+}
+
+bool
+address_is_withdrawn(const pg_uuid_t *id)
+{
+	RowScan *scan = scan_awaited(AccessShareLock, &awaited_by_id, F_UUID_EQ, UUIDPGetDatum(id));
+	bool found = rows_next(scan);
+
+	rows_end_and_close(scan);
+	return !found;
+}

@@ -1,0 +1,41 @@
+/*
+ * command.h
+ *		Sending a saga's command to its participant, and withdrawing it.
+ */
+#ifndef OUTBOX_SAGA_COMMAND_H
+#define OUTBOX_SAGA_COMMAND_H
+
+#include "utils/jsonb.h"
+
+#include "common/id.h"
+#include "common/slice.h"
+
+typedef struct Command
+{
+	const char *participant;
+	const char *name;
+	Jsonb *payload;
+	pg_uuid_t instance;
+	const char *step;
+	bool compensates;
+	const char *token; /* new for each command */
+	TimestampTz expires_at;
+	Slice lineage; /* the saga's trace and correlation, as log/attributes.h stores them */
+} Command;
+
+/*
+ * The command is sent if the transaction commits, and again after each fault,
+ * until it is withdrawn.  Raises, having written nothing, if there is no such
+ * participant or the payload is past a limit.
+ *
+ * Its key is the saga's id, so outbox.erase() of that blanks the copy in the log.
+ */
+extern void command_send(const Command *command);
+
+/*
+ * Call when its step waits for the command no longer, whatever the reason: a
+ * reply too.  Harmless if it is withdrawn already.
+ */
+extern void command_withdraw(const char *token);
+
+#endif
