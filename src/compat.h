@@ -45,6 +45,22 @@
 #define compat_schema_aclcheck(oid, role, mode) pg_namespace_aclcheck(oid, role, mode)
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define compat_insert_index_tuples_speculatively(target, slot, estate, conflict)                   \
+	ExecInsertIndexTuples(target, slot, estate, false, true, conflict, NIL, false)
+#else
+#define compat_insert_index_tuples_speculatively(target, slot, estate, conflict)                   \
+	ExecInsertIndexTuples(target, slot, estate, false, true, conflict, NIL)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define compat_check_index_constraints(target, slot, estate, found)                                \
+	ExecCheckIndexConstraints(target, slot, estate, found, &(ItemPointerData) {0}, NIL)
+#else
+#define compat_check_index_constraints(target, slot, estate, found)                                \
+	ExecCheckIndexConstraints(target, slot, estate, found, NIL)
+#endif
+
 #if PG_VERSION_NUM >= 170000
 #define compat_create_wait_event_set(size) CreateWaitEventSet(NULL, size)
 #define compat_index_insert_cleanup(index, info) index_insert_cleanup(index, info)

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include <ctype.h>
+
 #include "fmgr.h"
 
 #include "common/id.h"
@@ -88,6 +90,19 @@ id_parse(const char *formatted)
 		id.data[i] = (unsigned char) (digit_value(pair[0]) << 4 | digit_value(pair[1]));
 	}
 	return id;
+}
+
+bool
+id_is_formatted(Slice text)
+{
+	static const char shape[] = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+
+	if (text.len != ID_TEXT_LEN)
+		return false;
+	for (int i = 0; i < ID_TEXT_LEN; i++)
+		if (shape[i] == '-' ? text.data[i] != '-' : !isxdigit((unsigned char) text.data[i]))
+			return false;
+	return true;
 }
 
 Datum

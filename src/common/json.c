@@ -195,3 +195,16 @@ json_value_text(JsonbValue *value)
 	json_write_jsonb(&out, &JsonbValueToJsonb(value)->root, 0);
 	return slice_of_buffer(&out);
 }
+
+Slice
+json_unquote(Slice json)
+{
+	JsonbValue string;
+
+	if (json.len < 2 || json.data[0] != '"')
+		return json;
+	if (memchr(json.data, '\\', json.len) == NULL)
+		return (Slice){json.data + 1, json.len - 2};
+	JsonbExtractScalar(&json_parse(json)->root, &string);
+	return json_value_text(&string);
+}

@@ -30,4 +30,7 @@ extern char *json_member_text(JsonbContainer *object, const char *name);
 /* A string's content; the JSON text of anything else. */
 extern Slice json_value_text(JsonbValue *value);
 
+/* The same, from valid JSON text. */
+extern Slice json_unquote(Slice json);
+
 #endif

@@ -54,6 +54,12 @@ slice_equals(Slice a, Slice b)
 	return a.len == b.len && (a.len == 0 || memcmp(a.data, b.data, a.len) == 0);
 }
 
+static inline bool
+slice_is(Slice slice, const char *string)
+{
+	return slice_equals(slice, slice_of_cstring(string));
+}
+
 /* Without ASCII white space at either end. */
 static inline Slice
 slice_trim(Slice slice)

@@ -130,8 +130,7 @@ call(const Routine *routine, const Message *message, TimestampTz deadline)
 	argument = HeapTupleGetDatum(heap_form_tuple(desc, values, nulls));
 	ReleaseTupleDesc(desc);
 
-	id_format(&message->id, id);
-	attributes_inherit(message->attributes, (Slice){id, ID_TEXT_LEN});
+	attributes_inherit(message->attributes, attributes_event_id(message, id));
 	invoke_in_executor(routine, argument, deadline);
 	invoke_reset_session();
 }

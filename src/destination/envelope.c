@@ -9,9 +9,7 @@
 
 #include "common/json.h"
 #include "destination/envelope.h"
-
-/* Enough for any bigint, so that the order of the text is the order of the log. */
-#define SEQUENCE_DIGITS 20
+#include "log/attributes.h"
 
 #define append_literal(out, literal) appendBinaryStringInfo(out, literal, sizeof(literal) - 1)
 
@@ -50,26 +48,60 @@ envelope_write_sequence(StringInfo out, int64 seq)
 	char digits[MAXINT8LEN + 1];
 	int len = pg_lltoa(seq, digits);
 
-	appendBinaryStringInfo(out, "00000000000000000000", SEQUENCE_DIGITS - len);
+	appendBinaryStringInfo(out, "00000000000000000000", ENVELOPE_SEQUENCE_DIGITS - len);
 	appendBinaryStringInfo(out, digits, len);
+}
+
+/* What the sender of a received message had for the envelope's members, as JSON text. */
+typedef struct Originals
+{
+	Slice sequence;
+	Slice content_type;
+	Slice encoding;
+} Originals;
+
+static Originals
+write_attributes(StringInfo out, const Message *message)
+{
+	Slice rest = message->attributes;
+	Originals originals = {0};
+	Slice name;
+	Slice value;
+
+	if (message->origin != MESSAGE_RECEIVED && rest.len > 0)
+	{
+		appendBinaryStringInfo(out, rest.data + 1, rest.len - 2);
+		append_literal(out, ",");
+		return originals;
+	}
+	while (attributes_next(&rest, &name, &value))
+	{
+		if (slice_is(name, ATTRIBUTE_RECEIVED_SEQUENCE))
+			originals.sequence = value;
+		else if (slice_is(name, ATTRIBUTE_RECEIVED_CONTENT_TYPE))
+			originals.content_type = value;
+		else if (slice_is(name, ATTRIBUTE_RECEIVED_ENCODING))
+			originals.encoding = value;
+		else if (!slice_is(name, ATTRIBUTE_RECEIVED_ID))
+			appendStringInfo(out, "\"%.*s\":%.*s,", name.len, name.data, value.len, value.data);
+	}
+	return originals;
 }
 
 void
 envelope_write_head(StringInfo out, const Message *message)
 {
 	char id[ID_TEXT_LEN];
+	Originals originals;
 
-	id_format(&message->id, id);
-	append_literal(out, "{\"specversion\":\"1.0\",\"id\":\"");
-	appendBinaryStringInfo(out, id, ID_TEXT_LEN);
-	append_literal(out, "\",\"source\":");
+	append_literal(out, "{\"specversion\":\"1.0\",\"id\":");
+	json_write_string(out, attributes_event_id(message, id));
+	append_literal(out, ",\"source\":");
 	json_write_string(out, message->source);
 	append_literal(out, ",\"type\":");
 	json_write_string(out, message->topic);
 	append_literal(out, ",\"time\":\"");
 	envelope_write_time(out, message->created_at);
-	append_literal(out, "\",\"sequence\":\"");
-	envelope_write_sequence(out, message->seq);
 	append_literal(out, "\",");
 	if (message->key.data)
 	{
@@ -77,12 +109,25 @@ envelope_write_head(StringInfo out, const Message *message)
 		json_write_string(out, message->key);
 		append_literal(out, ",");
 	}
-	if (message->attributes.len > 0)
+	originals = write_attributes(out, message);
+
+	append_literal(out, "\"sequence\":");
+	if (originals.sequence.data)
+		slice_append(out, originals.sequence);
+	else
 	{
-		appendBinaryStringInfo(out, message->attributes.data + 1, message->attributes.len - 2);
-		append_literal(out, ",");
+		append_literal(out, "\"");
+		envelope_write_sequence(out, message->seq);
+		append_literal(out, "\"");
 	}
-	append_literal(out, "\"datacontenttype\":\"application/json\",\"data\":");
+
+	/* Bytes of which the sender named no type are not JSON. */
+	if (originals.content_type.data)
+		appendStringInfo(out, ",\"datacontenttype\":%.*s", originals.content_type.len,
+						 originals.content_type.data);
+	else if (originals.encoding.data == NULL)
+		append_literal(out, ",\"datacontenttype\":\"application/json\"");
+	appendStringInfoString(out, originals.encoding.data ? ",\"data_base64\":" : ",\"data\":");
 }
 
 void

@@ -45,7 +45,7 @@ find_member(Slice object, Slice name)
 	{
 		Slice value = take_item(&object);
 
-		if (slice_equals(field_text(key), name))
+		if (slice_equals(json_unquote(key), name))
 			found = value;
 	}
 	return found;
@@ -78,17 +78,4 @@ field_find(Slice json, const char *path)
 		path += step.len + (path[step.len] == '.');
 	}
 	return json.len == 0 || json.data[0] == 'n' ? (Slice){0} : json;
-}
-
-Slice
-field_text(Slice json)
-{
-	JsonbValue string;
-
-	if (json.len < 2 || json.data[0] != '"')
-		return json;
-	if (memchr(json.data, '\\', json.len) == NULL)
-		return (Slice){json.data + 1, json.len - 2};
-	JsonbExtractScalar(&json_parse(json)->root, &string);
-	return json_value_text(&string);
 }

@@ -10,7 +10,4 @@
 /* The JSON text at a path like "lines.0.sku", or no data if it is absent or null. */
 extern Slice field_find(Slice json, const char *path);
 
-/* A string's content; the JSON text of anything else. */
-extern Slice field_text(Slice json);
-
 #endif

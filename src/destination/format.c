@@ -211,7 +211,8 @@ format_add_attributes(struct curl_slist **headers, const Message *message)
 
 	initStringInfo(&buffer);
 	while (attributes_next(&attributes, &name, &json))
-		add_attribute(headers, psprintf("ce-%.*s", name.len, name.data), field_text(json), &buffer);
+		add_attribute(headers, psprintf("ce-%.*s", name.len, name.data), json_unquote(json),
+					  &buffer);
 	if (message->key.data)
 		add_attribute(headers, "ce-partitionkey", message->key, &buffer);
 	envelope_write_sequence(&buffer, message->seq);
@@ -220,8 +221,7 @@ format_add_attributes(struct curl_slist **headers, const Message *message)
 	add_buffered(headers, "ce-time", &buffer);
 	add_attribute(headers, "ce-type", message->topic, &buffer);
 	add_attribute(headers, "ce-source", message->source, &buffer);
-	id_format(&message->id, id);
-	format_add_header(headers, "ce-id", (Slice){id, ID_TEXT_LEN});
+	add_attribute(headers, "ce-id", attributes_event_id(message, id), &buffer);
 	format_add_header(headers, "ce-specversion", slice_of_cstring("1.0"));
 }
 

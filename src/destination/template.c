@@ -8,6 +8,7 @@
 
 #include <ctype.h>
 
+#include "common/json.h"
 #include "destination/envelope.h"
 #include "destination/field.h"
 #include "destination/percent.h"
@@ -167,7 +168,7 @@ value_of(const Placeholder *placeholder, const Message *message, char *id)
 			json = field_find(message->payload, placeholder->name + strlen(DATA_PREFIX));
 
 			/* No escape has more than six bytes, so this one is too long whatever it holds. */
-			return json.len > 6 * MAX_VALUE_BYTES + 2 ? json : field_text(json);
+			return json.len > 6 * MAX_VALUE_BYTES + 2 ? json : json_unquote(json);
 	}
 	pg_unreachable();
 }

@@ -91,6 +91,26 @@ attributes_find(Slice attributes, Slice name)
 	return (Slice){0};
 }
 
+Slice
+attributes_text(Slice attributes, const char *name)
+{
+	return json_unquote(attributes_find(attributes, slice_of_cstring(name)));
+}
+
+Slice
+attributes_event_id(const Message *message, char space[ID_TEXT_LEN])
+{
+	if (message->origin == MESSAGE_RECEIVED)
+	{
+		Slice id = attributes_text(message->attributes, ATTRIBUTE_RECEIVED_ID);
+
+		if (id.data)
+			return id;
+	}
+	id_format(&message->id, space);
+	return (Slice){space, ID_TEXT_LEN};
+}
+
 static Slice
 check_name(Slice given)
 {
@@ -129,11 +149,21 @@ is_int32(Slice digits)
 	return errno == 0 && *end == '\0';
 }
 
+void
+attributes_write(StringInfo out, Slice name, JsonbValue *value)
+{
+	Slice content = json_value_text(value);
+
+	begin_member(out, name);
+	if (value->type == jbvBool || (value->type == jbvNumeric && is_int32(content)))
+		slice_append(out, content);
+	else
+		json_write_string(out, content);
+}
+
 static void
 write_given(StringInfo out, Slice name, JsonbValue *value)
 {
-	Slice content;
-
 	if (value->type == jbvBinary)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("attribute \"%s\" is an object or an array", name.data),
@@ -143,12 +173,7 @@ write_given(StringInfo out, Slice name, JsonbValue *value)
 				errmsg("attribute \"%s\" is given twice", name.data),
 				errhint("Attribute names are folded to lower case."));
 
-	begin_member(out, name);
-	content = json_value_text(value);
-	if (value->type == jbvBool || (value->type == jbvNumeric && is_int32(content)))
-		slice_append(out, content);
-	else
-		json_write_string(out, content);
+	attributes_write(out, name, value);
 }
 
 static void

@@ -9,6 +9,7 @@
 
 #include "access/htup_details.h"
 #include "access/transam.h"
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 #include "miscadmin.h"
@@ -18,6 +19,7 @@
 #include "storage/bufmgr.h"
 #include "storage/latch.h"
 #include "storage/lwlock.h"
+#include "utils/guc.h"
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
@@ -26,6 +28,8 @@
 #include "worker/wake.h"
 
 #define READER_PATIENCE SECONDS(1)
+
+static bool must_be_synchronous;
 
 /*
  * The hint bit is set once the commit is flushed, or is no later than the page's
@@ -108,6 +112,27 @@ gate_pass(int64 timeout)
 		CHECK_FOR_INTERRUPTS();
 	}
 	return true;
+}
+
+/* Not earlier, since a savepoint, a function's SET clause or the user could undo it. */
+static void
+raise_synchronous_commit(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_PRE_COMMIT && must_be_synchronous &&
+		synchronous_commit < SYNCHRONOUS_COMMIT_ON)
+		set_config_option("synchronous_commit", "on", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL,
+						  true, 0, false);
+	must_be_synchronous = false;
+}
+
+void
+gate_commit_synchronously(void)
+{
+	static bool registered = false;
+
+	if (!registered)
+		RegisterXactCallback(raise_synchronous_commit, NULL);
+	registered = must_be_synchronous = true;
 }
 
 int64

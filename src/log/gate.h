@@ -21,6 +21,9 @@ extern bool gate_replicated(XLogRecPtr lsn);
 /* Make every commit so far durable.  False if the standbys take over "timeout" microseconds. */
 extern bool gate_pass(int64 timeout);
 
+/* Have this transaction's commit wait until it is durable, whatever synchronous_commit says. */
+extern void gate_commit_synchronously(void);
+
 /*
  * The highest position that may be handed out of what is visible by now.  It
  * waits briefly for the standbys, and warns if it has to leave messages out.

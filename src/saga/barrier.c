@@ -22,7 +22,6 @@
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/fmgroids.h"
-#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -70,7 +69,6 @@ static CatalogName refusals = CATALOG_NAME("saga", "refusal");
 static CatalogName refusals_by_command = CATALOG_NAME("saga", "refusal_pkey");
 
 /* Of this transaction. */
-static bool has_answered;
 static Admission *admissions;
 
 /* What tells a command from the others of its step. */
@@ -131,17 +129,11 @@ end_transaction(XactEvent event, void *arg)
 {
 	if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE)
 	{
-		has_answered = false;
 		admissions = NULL;
 		return;
 	}
 	for (Admission *each = admissions; each; each = each->next)
 		check_recorded(each);
-
-	/* The saga moves on when it has the answer, so no crash may take that back. */
-	if (has_answered && synchronous_commit < SYNCHRONOUS_COMMIT_ON)
-		set_config_option("synchronous_commit", "on", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL,
-						  true, 0, false);
 }
 
 static void
@@ -152,7 +144,9 @@ watch_transaction(void)
 	if (!registered)
 		RegisterXactCallback(end_transaction, NULL);
 	registered = true;
-	has_answered = true;
+
+	/* The saga moves on when it has the answer, so no crash may take that back. */
+	gate_commit_synchronously();
 }
 
 /*
