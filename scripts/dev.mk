@@ -56,6 +56,10 @@ test-isolation: deps-test
 test-e2e: deps-test
 	$(TOOLS)/pytest $(PYTEST_ARGS)
 
+.PHONY: test-scale
+test-scale: deps-test
+	PYTHONPATH=test $(TOOLS)/pytest -s test/scale $(PYTEST_ARGS)
+
 # FILES narrows "make format" and "make lint" to some files.
 PROGRAMS = $(shell find scripts .ci $(wildcard bench examples) -type f -perm -u+x)
 FILES = $(shell find src scripts test $(wildcard bench examples) -name '*.[ch]' -o -name '*.py') \
