@@ -65,9 +65,9 @@ attempt_make(const Instance *instance, const SagaMove *move, Invoker invoke, Tim
 	Lineage *previous;
 
 	if (move->phase == PHASE_ACTION && step->only_if && !holds(step->only_if, data))
-		return (Outcome){.kind = OUTCOME_SKIPPED, .began_at = now};
+		return (Outcome){.kind = EVENT_SKIPPED, .began_at = now};
 	if (instance->definition->plan.steps[move->step].work[move->phase] == WORK_NONE)
-		return (Outcome){.kind = OUTCOME_SUCCEEDED, .began_at = now};
+		return (Outcome){.kind = EVENT_SUCCEEDED, .began_at = now};
 
 	id_format(&instance->id, id);
 	previous = attributes_inherit(slice_of_cstring(instance->attributes), (Slice){id, sizeof(id)});
@@ -82,7 +82,7 @@ attempt_make(const Instance *instance, const SagaMove *move, Invoker invoke, Tim
 		attributes_restore(previous);
 	}
 	PG_END_TRY();
-	return (Outcome){.kind = OUTCOME_SUCCEEDED, .began_at = now, .result = result};
+	return (Outcome){.kind = EVENT_SUCCEEDED, .began_at = now, .result = result};
 }
 
 bool

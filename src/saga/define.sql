@@ -1,9 +1,4 @@
 
-CREATE FUNCTION saga.call(routine text) RETURNS saga.action
-LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'saga_call';
-COMMENT ON FUNCTION saga.call IS
-    'An action that calls a function f(jsonb) or a procedure p([INOUT] jsonb) with the saga''s data.';
-
 -- A saga's name goes into topics, which bounds it.  Steps' names keep to the same rule.
 CREATE FUNCTION saga._check_name(what text, name text) RETURNS void
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -51,6 +46,14 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('result of step "%s" has an empty name', step.name),
             HINT = 'Name the member of the saga''s data to store it in, or leave it out.';
+    ELSIF step.timeout IS NULL AND 'expect' IN ((step.action).kind, (step.compensation).kind) THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('step "%s" expects a signal but has no timeout', step.name),
+            HINT = 'Say how long to wait, as in timeout => ''3 days''.';
+    ELSIF step.timeout < (step.action).duration THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('step "%s" sleeps for longer than its timeout %L', step.name, step.timeout),
+            HINT = 'Leave the timeout out; a sleep needs none.';
     END IF;
 END
 $$;
@@ -62,7 +65,8 @@ CREATE FUNCTION saga.step(name text, action saga.action, compensation saga.actio
 RETURNS saga.step
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    made saga.step := (name, action, compensation, pivot, timeout, retry, only_if::text, result);
+    made saga.step := (name, action, compensation, pivot, timeout, retry, only_if::text, result,
+                       NULL::jsonb);
 BEGIN
     PERFORM saga._check_step(made);
     RETURN made;
@@ -71,11 +75,70 @@ $$;
 COMMENT ON FUNCTION saga.step IS
     'A step for saga.define(). Its timeout, 1 day by default, covers all its attempts.';
 
+-- The steps of a saga with its groups opened.
+CREATE FUNCTION saga._flatten(steps saga.step[])
+RETURNS TABLE ("position" bigint, stage bigint, parallel text, step saga.step)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT row_number() OVER (ORDER BY s.stage, b.n), s.stage,
+           CASE WHEN (s.step).branches IS NOT NULL THEN (s.step).name END,
+           CASE WHEN (s.step).branches IS NULL THEN s.step
+                ELSE jsonb_populate_record(NULL::saga.step, nullif(b.branch, 'null')) END
+    FROM (SELECT unnest(steps), generate_series(1, cardinality(steps))) s (step, stage)
+    LEFT JOIN jsonb_array_elements((s.step).branches) WITH ORDINALITY b (branch, n) ON true
+$$;
+
+CREATE FUNCTION saga._check_branch(parallel text, step saga.step) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM saga._check_name('group', parallel);
+    IF step IS NULL THEN
+        RAISE null_value_not_allowed USING
+            MESSAGE = format('a step of parallel group "%s" is null', parallel),
+            HINT = 'Make each step with saga.step().';
+    ELSIF step.branches IS NOT NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('parallel group "%s" cannot hold the group "%s"', parallel, step.name),
+            HINT = 'List all the steps in one group.';
+    ELSIF step.pivot THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('parallel group "%s" cannot hold the pivot "%s"', parallel, step.name),
+            DETAIL = 'Another step of the group could fail after the pivot has succeeded.',
+            HINT = 'Put the pivot after the group.';
+    ELSIF step.action IS NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('step "%s" of parallel group "%s" has no action', step.name, parallel),
+            HINT = 'Move the step to the front of the saga.';
+    END IF;
+END
+$$;
+
+CREATE FUNCTION saga.parallel(name text, VARIADIC steps saga.step[]) RETURNS saga.step
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    made saga.step;
+BEGIN
+    PERFORM outbox._require(steps, 'steps');
+    IF cardinality(steps) = 0 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('parallel group "%s" has no steps', name),
+            HINT = 'Pass them after the name, each made with saga.step().';
+    END IF;
+    PERFORM saga._check_branch(parallel.name, s) FROM unnest(steps) s;
+    made.name := name;
+    made.branches := to_jsonb(steps);
+    RETURN made;
+END
+$$;
+COMMENT ON FUNCTION saga.parallel IS
+    'A group of steps that run side by side. All of them settle before the saga goes on or back.';
+
 -- Refuses steps that are each valid but do not make a saga in this order.
 CREATE FUNCTION saga._check_steps(name text, steps saga.step[]) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     step saga.step;
+    flat record;
+    total bigint := (SELECT sum(coalesce(jsonb_array_length(s.branches), 1)) FROM unnest(steps) s);
     names text[] := ARRAY[]::text[];
     pivot text;
     has_acted boolean := false;
@@ -85,14 +148,17 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('saga "%s" has no steps', name),
             HINT = 'Pass ARRAY[saga.step(...), ...].';
-    ELSIF cardinality(steps) > 1000 THEN
+    ELSIF total > 1000 THEN
         RAISE program_limit_exceeded USING
-            MESSAGE = format('saga "%s" has %s steps, and the limit is 1000', name, cardinality(steps)),
+            MESSAGE = format('saga "%s" has %s steps, and the limit is 1000', name, total),
             HINT = 'Let a step start another saga.';
     END IF;
 
-    FOREACH step IN ARRAY steps LOOP
-        IF step IS NULL THEN
+    FOR flat IN SELECT * FROM saga._flatten(steps) f ORDER BY f.position LOOP
+        step := flat.step;
+        IF flat.parallel IS NOT NULL THEN
+            PERFORM saga._check_branch(flat.parallel, step);
+        ELSIF step IS NULL THEN
             RAISE null_value_not_allowed USING
                 MESSAGE = format('step %s of saga "%s" is null', cardinality(names) + 1, name),
                 HINT = 'Make each step with saga.step().';
@@ -129,22 +195,6 @@ BEGIN
 END
 $$;
 
--- An action as it is stored, with the role that it will run as.
-CREATE FUNCTION saga._bind(action saga.action, run_as name) RETURNS jsonb
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF action IS NULL THEN
-        RETURN NULL;
-    ELSIF action.kind IS DISTINCT FROM 'call' THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('invalid action %s', action),
-            HINT = 'Make it with saga.call().';
-    END IF;
-    RETURN to_jsonb(action) ||
-           jsonb_build_object('role', outbox._routine_role(action.routine, 'jsonb', run_as));
-END
-$$;
-
 -- Whoever replaces a definition gets the data of the sagas that others start by its name.
 CREATE FUNCTION saga._check_may_replace(replaced saga.definition) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -153,7 +203,8 @@ DECLARE
 BEGIN
     SELECT r.rolname INTO foreign_role
     FROM saga.definition_step s
-    JOIN pg_roles r ON r.rolname IN (s.action ->> 'role', s.compensation ->> 'role')
+    JOIN pg_roles r ON r.rolname IN (s.action ->> 'role', s.compensation ->> 'role',
+                                     replaced.owner)
     WHERE s.definition = replaced.id AND NOT pg_has_role(outbox._caller()::oid, r.oid, 'USAGE');
     IF FOUND THEN
         RAISE insufficient_privilege USING
@@ -172,6 +223,8 @@ DECLARE
     latest saga.definition;
     planned saga.definition_step[];
     new_id bigint;
+    keeper name;
+    owner name;
 BEGIN
     PERFORM saga._check_name('saga', name);
     PERFORM saga._check_timeout('saga', name, timeout);
@@ -183,12 +236,28 @@ BEGIN
     WHERE d.name = define.name ORDER BY d.version DESC LIMIT 1;
 
     planned := ARRAY(
-        SELECT (latest.id, s.ordinality, s.ordinality, s.name, saga._bind(s.action, run_as),
+        SELECT (latest.id, f.position, f.stage, s.name, saga._bind(s.action, run_as),
                 saga._bind(s.compensation, run_as), s.pivot, coalesce(s.timeout, '1 day'),
-                s.retry, s.only_if::jsonpath::text, s.result)::saga.definition_step
-        FROM unnest(steps) WITH ORDINALITY s ORDER BY s.ordinality);
+                s.retry, s.only_if::jsonpath::text, s.result, f.parallel)::saga.definition_step
+        FROM saga._flatten(steps) f, LATERAL (SELECT (f.step).*) s ORDER BY f.position);
+
+    -- Executors that come for the routines anyway can make the other moves too.
+    SELECT coalesce(p.action ->> 'role', p.compensation ->> 'role') INTO keeper FROM unnest(planned) p
+    WHERE p.action ? 'role' OR p.compensation ? 'role' ORDER BY p.position LIMIT 1;
+    IF keeper IS NULL THEN
+        owner := coalesce(run_as, pg_get_userbyid(outbox._caller()));
+        IF NOT pg_has_role(outbox._caller()::oid, owner, 'USAGE') THEN
+            RAISE insufficient_privilege USING
+                MESSAGE = format('permission denied to have saga "%s" run as role "%s"', name, owner),
+                HINT = 'Name a role of your own with run_as.';
+        END IF;
+        SELECT CASE WHEN r.rolcanlogin AND has_database_privilege(r.oid, current_database(), 'CONNECT')
+                    THEN r.rolname ELSE session_user END INTO keeper
+        FROM pg_roles r WHERE r.rolname = owner;
+    END IF;
 
     IF latest.timeout IS NOT DISTINCT FROM timeout AND
+       (run_as IS NULL OR latest.owner IS NOT DISTINCT FROM owner) AND
        planned = ARRAY(SELECT s FROM saga.definition_step s
                        WHERE s.definition = latest.id ORDER BY s.position) THEN
         RETURN latest.version;
@@ -197,10 +266,10 @@ BEGIN
 
     new_id := nextval('saga.definition_id');
     INSERT INTO saga.definition
-    VALUES (new_id, define.name, coalesce(latest.version, 0) + 1, define.timeout, now());
+    VALUES (new_id, define.name, coalesce(latest.version, 0) + 1, define.timeout, now(), keeper, owner);
     INSERT INTO saga.definition_step
     SELECT new_id, p.position, p.stage, p.name, p.action, p.compensation, p.pivot, p.timeout,
-           p.retry, p.only_if, p.result
+           p.retry, p.only_if, p.result, p.parallel
     FROM unnest(planned) p;
     RETURN coalesce(latest.version, 0) + 1;
 END

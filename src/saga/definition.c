@@ -15,9 +15,22 @@
 #include "common/arguments.h"
 #include "common/json.h"
 #include "common/rows.h"
+#include "saga/barrier_command.h"
 #include "saga/definition.h"
 
 PG_FUNCTION_INFO_V1(saga_call);
+PG_FUNCTION_INFO_V1(saga_command);
+
+enum
+{
+	ACTION_KIND,
+	ACTION_ROUTINE,
+	ACTION_PARTICIPANT,
+	ACTION_COMMAND,
+	ACTION_SIGNAL,
+	ACTION_DURATION,
+	ACTION_FIELDS,
+};
 
 enum
 {
@@ -25,6 +38,8 @@ enum
 	DEFINITION_NAME,
 	DEFINITION_VERSION,
 	DEFINITION_TIMEOUT,
+	DEFINITION_DEFINED_AT,
+	DEFINITION_ROLE,
 };
 
 enum
@@ -74,16 +89,36 @@ read_duration(RowScan *scan, int column)
 }
 
 static SagaWork
-read_action(RowScan *scan, int column, Action *action)
+read_action(RowScan *scan, int column, Action *action, int64_t *sleep)
 {
-	Jsonb *stored;
+	JsonbContainer *stored;
+	const char *kind;
+	const char *routine;
 
 	if (rows_is_null(scan, column))
 		return WORK_NONE;
-	stored = DatumGetJsonbP(rows_value(scan, column));
-	action->routine = routine_parse(json_member_text(&stored->root, "routine"), step_shape);
-	action->role = json_member_text(&stored->root, "role");
-	return WORK_LOCAL;
+	stored = &DatumGetJsonbP(rows_value(scan, column))->root;
+	kind = json_member_text(stored, "kind");
+	routine = json_member_text(stored, "routine");
+
+	if (strcmp(kind, "sleep") == 0)
+	{
+		*sleep = backoff_duration(DatumGetIntervalP(
+			DirectFunctionCall3(interval_in, CStringGetDatum(json_member_text(stored, "duration")),
+								ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1))));
+		return WORK_TIMER;
+	}
+	if (strcmp(kind, "expect") == 0)
+	{
+		action->signal = json_member_text(stored, "signal");
+		return WORK_SIGNAL;
+	}
+	if (routine)
+		action->routine = routine_parse(routine, step_shape);
+	action->role = json_member_text(stored, "role");
+	action->participant = json_member_text(stored, "participant");
+	action->command = json_member_text(stored, "command");
+	return strcmp(kind, "call") == 0 ? WORK_LOCAL : WORK_REMOTE;
 }
 
 static void
@@ -100,11 +135,12 @@ read_step(RowScan *scan, Step *step, PlanStep *planned)
 	};
 	*planned = (PlanStep){
 		.stage = DatumGetInt32(rows_value(scan, STEP_STAGE)),
-		.work = {read_action(scan, STEP_ACTION, &step->actions[PHASE_ACTION]),
-				 read_action(scan, STEP_COMPENSATION, &step->actions[PHASE_COMPENSATION])},
 		.timeout = read_duration(scan, STEP_TIMEOUT),
 		.give_up_after = step->retry.give_up_after,
 	};
+	for (int phase = 0; phase < SAGA_PHASES; phase++)
+		planned->work[phase] =
+			read_action(scan, STEP_ACTION + phase, &step->actions[phase], &planned->sleep[phase]);
 }
 
 /* Backwards, so that the first row tells how many there are. */
@@ -148,6 +184,7 @@ read_definition(int64 id)
 		definition->id = id;
 		definition->name = rows_cstring(scan, DEFINITION_NAME);
 		definition->timeout = read_duration(scan, DEFINITION_TIMEOUT);
+		definition->role = rows_cstring(scan, DEFINITION_ROLE);
 		read_steps(definition, &key);
 	}
 	rows_end_and_close(scan);
@@ -209,15 +246,39 @@ definition_find(text *name)
 	return definition;
 }
 
+/* A saga.action from its first fields. */
+static Datum
+make_action(FunctionCallInfo fcinfo, const char *kind, const char *typed_routine,
+			const char *participant, const char *command)
+{
+	Datum values[ACTION_FIELDS];
+	bool nulls[ACTION_FIELDS] = {[ACTION_SIGNAL] = true, [ACTION_DURATION] = true};
+	TupleDesc action;
+
+	rows_set_cstring(values, nulls, ACTION_KIND, kind);
+	rows_set_cstring(values, nulls, ACTION_ROUTINE,
+					 typed_routine ? routine_resolve(typed_routine, step_shape) : NULL);
+	rows_set_cstring(values, nulls, ACTION_PARTICIPANT, participant);
+	rows_set_cstring(values, nulls, ACTION_COMMAND, command);
+	get_call_result_type(fcinfo, NULL, &action);
+	return HeapTupleGetDatum(heap_form_tuple(action, values, nulls));
+}
+
 Datum
 saga_call(PG_FUNCTION_ARGS)
 {
-	const char *typed = TextDatumGetCString(arguments_require(fcinfo, 0, "routine"));
-	Datum values[] = {CStringGetTextDatum("call"),
-					  CStringGetTextDatum(routine_resolve(typed, step_shape))};
-	bool nulls[lengthof(values)] = {0};
-	TupleDesc action;
+	return make_action(fcinfo, "call", TextDatumGetCString(arguments_require(fcinfo, 0, "routine")),
+					   NULL, NULL);
+}
 
-	get_call_result_type(fcinfo, NULL, &action);
-	return HeapTupleGetDatum(heap_form_tuple(action, values, nulls));
+Datum
+saga_command(PG_FUNCTION_ARGS)
+{
+	const char *participant = TextDatumGetCString(arguments_require(fcinfo, 0, "participant"));
+	const char *command = TextDatumGetCString(arguments_require(fcinfo, 1, "command"));
+
+	barrier_command_check_type(psprintf("%s.%s", participant, command));
+	return make_action(fcinfo, "command",
+					   PG_ARGISNULL(2) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(2)), participant,
+					   command);
 }

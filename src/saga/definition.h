@@ -11,8 +11,11 @@
 
 typedef struct Action
 {
-	Routine routine;
-	const char *role;
+	Routine routine;  /* of a call, or that which makes a command's payload */
+	const char *role; /* NULL if there is no routine */
+	const char *participant;
+	const char *command;
+	const char *signal;
 } Action;
 
 typedef struct Step
@@ -28,7 +31,8 @@ typedef struct Definition
 {
 	int64 id;
 	const char *name;
-	int64 timeout; /* 0 if there is none */
+	int64 timeout;	  /* 0 if there is none */
+	const char *role; /* whose executors make the moves that run no routine */
 	SagaPlan plan;
 	Step *steps;
 } Definition;

@@ -57,7 +57,7 @@ static CatalogName instances_by_id = CATALOG_NAME("saga", "instance_pkey");
 static const char *const status_names[] = {
 	[SAGA_RUNNING] = "running",		[SAGA_COMPENSATING] = "compensating",
 	[SAGA_COMPLETED] = "completed", [SAGA_COMPENSATED] = "compensated",
-	[SAGA_STUCK] = "stuck",
+	[SAGA_STUCK] = "stuck",			[SAGA_QUEUED] = "queued",
 };
 
 const char *

@@ -135,7 +135,7 @@ make_move(Job *job)
 		outcome = outcome_of_timeout(instance, &job->move, now);
 	else if (instance->attempting && !job->noted)
 		outcome = (Outcome){
-			.kind = OUTCOME_FAULTED,
+			.kind = EVENT_FAULTED,
 			.began_at = instance->updated_at,
 			.error = "the executor was terminated while it ran the step",
 		};

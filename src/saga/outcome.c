@@ -20,27 +20,26 @@
 
 enum
 {
-	EVENT_INSTANCE,
-	EVENT_NUMBER,
-	EVENT_STARTED_AT,
-	EVENT_FINISHED_AT,
-	EVENT_POSITION,
-	EVENT_ATTEMPT,
-	EVENT_PHASE,
-	EVENT_OUTCOME,
-	EVENT_SQLSTATE,
-	EVENT_ERROR,
-	EVENT_DETAIL,
-	EVENT_RESULT,
-	EVENT_COLUMNS,
+	HISTORY_INSTANCE,
+	HISTORY_NUMBER,
+	HISTORY_STARTED_AT,
+	HISTORY_FINISHED_AT,
+	HISTORY_POSITION,
+	HISTORY_ATTEMPT,
+	HISTORY_PHASE,
+	HISTORY_OUTCOME,
+	HISTORY_SQLSTATE,
+	HISTORY_ERROR,
+	HISTORY_DETAIL,
+	HISTORY_RESULT,
+	HISTORY_COLUMNS,
 };
 
 static CatalogName events = CATALOG_NAME("saga", "event");
 
 static const char *const outcome_names[] = {
-	[OUTCOME_SUCCEEDED] = "succeeded", [OUTCOME_SKIPPED] = "skipped",
-	[OUTCOME_REFUSED] = "refused",	   [OUTCOME_FAULTED] = "faulted",
-	[OUTCOME_TIMED_OUT] = "timed_out", [OUTCOME_EXPIRED] = "timed_out",
+	[EVENT_SUCCEEDED] = "succeeded", [EVENT_SKIPPED] = "skipped",	  [EVENT_REFUSED] = "refused",
+	[EVENT_FAULTED] = "faulted",	 [EVENT_TIMED_OUT] = "timed_out", [EVENT_EXPIRED] = "timed_out",
 };
 
 const char *
@@ -59,7 +58,7 @@ Outcome
 outcome_of_error(const ErrorData *error, TimestampTz began_at)
 {
 	return (Outcome){
-		.kind = invoke_is_refusal(error) ? OUTCOME_REFUSED : OUTCOME_FAULTED,
+		.kind = invoke_is_refusal(error) ? EVENT_REFUSED : EVENT_FAULTED,
 		.began_at = began_at,
 		.error = clip(error->message ? error->message : ""),
 		.detail = error->detail ? clip(error->detail) : NULL,
@@ -75,7 +74,7 @@ outcome_of_timeout(const Instance *instance, const SagaMove *move, TimestampTz n
 													 : "compensation of step \"%s\" timed out%s%s";
 
 	return (Outcome){
-		.kind = move->kind == MOVE_EXPIRE ? OUTCOME_EXPIRED : OUTCOME_TIMED_OUT,
+		.kind = move->kind == MOVE_EXPIRE ? EVENT_EXPIRED : EVENT_TIMED_OUT,
 		.began_at = now,
 		.error = psprintf(what, instance->definition->steps[move->step].name,
 						  instance->error ? ": " : "", instance->error ? instance->error : ""),
@@ -114,26 +113,26 @@ static void
 add_to_history(Instance *instance, const SagaMove *move, const Outcome *outcome, TimestampTz now)
 {
 	Relation rel = rows_open(&events, RowExclusiveLock);
-	Datum values[EVENT_COLUMNS] = {
-		[EVENT_INSTANCE] = UUIDPGetDatum(&instance->id),
-		[EVENT_NUMBER] = Int64GetDatum(++instance->events),
-		[EVENT_STARTED_AT] = TimestampTzGetDatum(outcome->began_at),
-		[EVENT_FINISHED_AT] = TimestampTzGetDatum(now),
-		[EVENT_POSITION] = Int32GetDatum(move->step + 1),
-		[EVENT_ATTEMPT] = Int32GetDatum(move->attempt),
-		[EVENT_PHASE] = CStringGetTextDatum(outcome_phase_name(move->phase)),
-		[EVENT_OUTCOME] = CStringGetTextDatum(outcome_names[outcome->kind]),
-		[EVENT_RESULT] = JsonbPGetDatum(outcome->result),
+	Datum values[HISTORY_COLUMNS] = {
+		[HISTORY_INSTANCE] = UUIDPGetDatum(&instance->id),
+		[HISTORY_NUMBER] = Int64GetDatum(++instance->events),
+		[HISTORY_STARTED_AT] = TimestampTzGetDatum(outcome->began_at),
+		[HISTORY_FINISHED_AT] = TimestampTzGetDatum(now),
+		[HISTORY_POSITION] = Int32GetDatum(move->step + 1),
+		[HISTORY_ATTEMPT] = Int32GetDatum(move->attempt),
+		[HISTORY_PHASE] = CStringGetTextDatum(outcome_phase_name(move->phase)),
+		[HISTORY_OUTCOME] = CStringGetTextDatum(outcome_names[outcome->kind]),
+		[HISTORY_RESULT] = JsonbPGetDatum(outcome->result),
 	};
-	bool nulls[EVENT_COLUMNS] = {
-		[EVENT_ATTEMPT] = outcome->kind == OUTCOME_TIMED_OUT || outcome->kind == OUTCOME_EXPIRED,
-		[EVENT_RESULT] = outcome->result == NULL,
+	bool nulls[HISTORY_COLUMNS] = {
+		[HISTORY_ATTEMPT] = outcome->kind == EVENT_TIMED_OUT || outcome->kind == EVENT_EXPIRED,
+		[HISTORY_RESULT] = outcome->result == NULL,
 	};
 
-	rows_set_cstring(values, nulls, EVENT_SQLSTATE,
+	rows_set_cstring(values, nulls, HISTORY_SQLSTATE,
 					 outcome->sqlstate ? unpack_sql_state(outcome->sqlstate) : NULL);
-	rows_set_cstring(values, nulls, EVENT_ERROR, outcome->error);
-	rows_set_cstring(values, nulls, EVENT_DETAIL, outcome->detail);
+	rows_set_cstring(values, nulls, HISTORY_ERROR, outcome->error);
+	rows_set_cstring(values, nulls, HISTORY_DETAIL, outcome->detail);
 	rows_insert(rel, values, nulls);
 	rows_close(rel);
 }
@@ -187,7 +186,7 @@ void
 outcome_apply(Instance *instance, const SagaMove *move, const Outcome *outcome, TimestampTz now)
 {
 	const Definition *definition = instance->definition;
-	SagaEvent event = {outcome->kind, move->step, move->phase, outcome->began_at, now, 0};
+	SagaEvent event = {outcome->kind, move->step, move->phase, 0, outcome->began_at, now, 0};
 	SagaEffects effects;
 
 	if (outcome->error)

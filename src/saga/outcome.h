@@ -11,7 +11,7 @@
 
 typedef struct Outcome
 {
-	SagaOutcome kind;
+	EventKind kind;
 	TimestampTz began_at;
 	Jsonb *result;		/* of a success, or NULL */
 	const char *error;	/* of a failure, or NULL */

@@ -2,13 +2,18 @@
 CREATE SCHEMA saga;
 COMMENT ON SCHEMA saga IS 'Run a series of steps to the end, or compensate those that ran.';
 
-CREATE TYPE saga.action AS (kind text, routine text);
-COMMENT ON TYPE saga.action IS 'What a step or a compensation does; made by saga.call().';
+-- The kind is the name of the function that made it.  A command's routine makes its payload.
+CREATE TYPE saga.action AS (kind text, routine text, participant text, command text, signal text,
+                            duration interval);
+COMMENT ON TYPE saga.action IS
+    'What a step or a compensation does; made by saga.call(), command(), expect() or sleep().';
 
--- only_if is a jsonpath, kept as text because that can be compared.
+-- only_if is a jsonpath, kept as text because that can be compared.  A parallel group
+-- has only a name and branches: its steps, as JSON since a type cannot hold itself.
 CREATE TYPE saga.step AS (name text, action saga.action, compensation saga.action, pivot boolean,
-                          timeout interval, retry outbox.backoff, only_if text, result text);
-COMMENT ON TYPE saga.step IS 'One step of a saga; made by saga.step().';
+                          timeout interval, retry outbox.backoff, only_if text, result text,
+                          branches jsonb);
+COMMENT ON TYPE saga.step IS 'One step of a saga; made by saga.step() or saga.parallel().';
 
 -- The C code knows these tables' columns by position.  There are no foreign keys,
 -- since a parallel restore loads tables in any order.
@@ -21,6 +26,8 @@ CREATE TABLE saga.definition (
     version integer NOT NULL,
     timeout interval,
     defined_at timestamptz NOT NULL,
+    role text NOT NULL,  -- whose executors make the moves that run no routine
+    owner text,          -- whom it belongs to, if it has no routine to say so
     CONSTRAINT definition_by_name UNIQUE (name, version)
 );
 
@@ -29,13 +36,14 @@ CREATE TABLE saga.definition_step (
     position integer,
     stage integer NOT NULL, -- the steps of one stage run side by side
     name text NOT NULL,
-    action jsonb,           -- the fields of a saga.action, and the "role" that it runs as
+    action jsonb,           -- the fields of a saga.action that are set, and its routine's "role"
     compensation jsonb,
     pivot boolean NOT NULL,
     timeout interval NOT NULL,
     retry outbox.backoff,
     only_if text,
     result text,
+    parallel text,          -- the name of its group
     PRIMARY KEY (definition, position)
 );
 

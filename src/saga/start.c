@@ -129,9 +129,9 @@ start(FunctionCallInfo fcinfo, Jsonb *data)
 	Instance instance = {
 		.id = id_generate(now),
 		.definition = definition,
-		.state =
-			saga_initial_state(&definition->plan, palloc(definition->plan.nsteps * sizeof(Branch)),
-							   definition->timeout > 0 ? now + definition->timeout : SAGA_NEVER),
+		.state = saga_initial_state(
+			&definition->plan, palloc(definition->plan.nsteps * sizeof(Branch)),
+			definition->timeout > 0 ? now + definition->timeout : SAGA_NEVER, false),
 		.started_at = now,
 		.data = JsonbPGetDatum(data),
 	};

@@ -25,18 +25,24 @@ typedef enum SagaWork
 {
 	WORK_NONE,
 	WORK_LOCAL,	 /* commits with its record, so an attempt that failed has had no effect */
-	WORK_REMOTE, /* may have had its effect, whether or not an answer comes */
+	WORK_REMOTE, /* a command: once sent, it may have its effect whether or not an answer comes */
+	WORK_SIGNAL, /* waits to be told; no effect until then */
+	WORK_TIMER,	 /* waits for a time, and cannot time out */
 } SagaWork;
 
 typedef struct PlanStep
 {
 	int stage; /* never decreasing; the steps of one stage run side by side */
 	SagaWork work[SAGA_PHASES];
-	int64_t timeout;	   /* for each phase, from its first attempt */
-	int64_t give_up_after; /* likewise, but cuts no attempt short */
+	int64_t timeout;			/* for each phase, from its first attempt */
+	int64_t give_up_after;		/* likewise, but cuts no attempt short */
+	int64_t sleep[SAGA_PHASES]; /* of WORK_TIMER */
 } PlanStep;
 
-/* A definition, as far as it bears on the order of things. */
+/*
+ * A definition, as far as it bears on the order of things.  Steps with no
+ * action come first, each in a stage of its own.
+ */
 typedef struct SagaPlan
 {
 	int nsteps;
@@ -65,8 +71,10 @@ typedef struct Branch
 
 	/* While a phase is under way or stuck; otherwise zero. */
 	int attempts;	  /* those that have ended */
-	int64_t began_at; /* when the first of them began */
-	int64_t retry_at;
+	bool waiting;	  /* another has begun, and awaits its reply, signal or time */
+	int64_t command;  /* the number of a command that is sent and unanswered */
+	int64_t began_at; /* when the first attempt began */
+	int64_t retry_at; /* or when a timer rings */
 } Branch;
 
 typedef enum SagaStatus
@@ -76,6 +84,7 @@ typedef enum SagaStatus
 	SAGA_COMPLETED,
 	SAGA_COMPENSATED,
 	SAGA_STUCK,
+	SAGA_QUEUED,
 } SagaStatus;
 
 typedef struct SagaState
@@ -84,23 +93,39 @@ typedef struct SagaState
 	int64_t deadline; /* of the whole saga, or SAGA_NEVER */
 	int culprit;	  /* the step at which the saga turned back, or SAGA_NO_STEP */
 	Branch *branches; /* one for each step */
+	bool lacks_locks; /* no action may start */
 } SagaState;
 
-typedef enum SagaOutcome
+typedef enum EventKind
 {
-	OUTCOME_SUCCEEDED,
-	OUTCOME_SKIPPED,
-	OUTCOME_REFUSED,   /* it has had, and will have, no effect */
-	OUTCOME_FAULTED,   /* unknown */
-	OUTCOME_TIMED_OUT, /* the step's time is up */
-	OUTCOME_EXPIRED,   /* the saga's time is up */
-} SagaOutcome;
+	/* About one phase of one step. */
+	EVENT_SUCCEEDED,
+	EVENT_SKIPPED,
+	EVENT_REFUSED,	 /* it has had, and will have, no effect */
+	EVENT_FAULTED,	 /* an attempt broke: a local one, or one to send a command */
+	EVENT_BEGUN,	 /* a command is sent, or the wait for a signal or a time starts */
+	EVENT_TIMED_OUT, /* the step's time is up */
+	EVENT_CONFIRMED, /* somebody states that a stuck phase has succeeded */
+	EVENT_DENIED,	 /* or that a stuck pivot has had no effect */
+
+	/* About the saga; the step and the phase are not looked at. */
+	EVENT_ADMITTED, /* it has got its locks */
+	EVENT_EXPIRED,	/* its time is up */
+	EVENT_CANCELED,
+	EVENT_RETRIED, /* every stuck phase gets its time anew */
+} EventKind;
 
 typedef struct SagaEvent
 {
-	SagaOutcome outcome;
+	EventKind kind;
 	int step;
 	SagaPhase phase;
+
+	/*
+	 * The command that is sent or answered, or 0.  One that is unanswered is
+	 * sent again under its number; any other gets a number not used before.
+	 */
+	int64_t command;
 	int64_t began_at;
 	int64_t now;
 	int64_t pause; /* before the next attempt, should there be one */
@@ -116,9 +141,11 @@ typedef struct SagaEffects
 typedef enum MoveKind
 {
 	MOVE_NONE,
-	MOVE_ATTEMPT,
-	MOVE_TIME_OUT,
-	MOVE_EXPIRE,
+	MOVE_ATTEMPT,  /* run the routine or, for other work, begin it */
+	MOVE_WAIT,	   /* for a reply, a signal, a timer or locks */
+	MOVE_WAKE,	   /* the timer has rung: EVENT_SUCCEEDED */
+	MOVE_TIME_OUT, /* EVENT_TIMED_OUT */
+	MOVE_EXPIRE,   /* EVENT_EXPIRED */
 } MoveKind;
 
 typedef struct SagaMove
@@ -132,11 +159,32 @@ typedef struct SagaMove
 } SagaMove;
 
 /* The caller supplies room for the branches. */
-extern SagaState saga_initial_state(const SagaPlan *plan, Branch *branches, int64_t deadline);
+extern SagaState saga_initial_state(const SagaPlan *plan, Branch *branches, int64_t deadline,
+									bool lacks_locks);
+
+/* Would the event be taken? */
+extern bool saga_accepts(const SagaPlan *plan, const SagaState *state, const SagaEvent *event);
 extern SagaEffects saga_transition(const SagaPlan *plan, SagaState *state, const SagaEvent *event);
 
 /* The most urgent thing to do.  MOVE_NONE if and only if the saga has halted. */
 extern SagaMove saga_next_move(const SagaPlan *plan, const SagaState *state, int64_t now);
+
+/* The same for one step, which must be under way. */
+extern SagaMove saga_move_of_step(const SagaPlan *plan, const SagaState *state, int step,
+								  int64_t now);
+
+/* From here on there is no way back, so a refusal is only a reason to try again. */
+static inline bool
+saga_must_succeed(const SagaPlan *plan, int step, SagaPhase phase)
+{
+	return phase == PHASE_COMPENSATION || (plan->pivot != SAGA_NO_STEP && step > plan->pivot);
+}
+
+static inline bool
+saga_is_under_way(const Branch *branch)
+{
+	return branch->progress == STEP_ACTING || branch->progress == STEP_COMPENSATING;
+}
 
 static inline bool
 saga_is_stuck(const Branch *branch)
@@ -144,10 +192,25 @@ saga_is_stuck(const Branch *branch)
 	return branch->progress == STEP_STUCK || branch->progress == STEP_COMPENSATION_STUCK;
 }
 
+/* Of a branch that is under way or stuck. */
+static inline SagaPhase
+saga_phase_of(const Branch *branch)
+{
+	return branch->progress == STEP_COMPENSATING || branch->progress == STEP_COMPENSATION_STUCK
+			   ? PHASE_COMPENSATION
+			   : PHASE_ACTION;
+}
+
+static inline bool
+saga_has_ended(SagaStatus status)
+{
+	return status == SAGA_COMPLETED || status == SAGA_COMPENSATED;
+}
+
 static inline bool
 saga_has_halted(SagaStatus status)
 {
-	return status != SAGA_RUNNING && status != SAGA_COMPENSATING;
+	return saga_has_ended(status) || status == SAGA_STUCK;
 }
 
 #endif

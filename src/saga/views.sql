@@ -4,11 +4,19 @@ SELECT d.name COLLATE "default" AS name, d.version, s.position, s.name AS step,
        CASE WHEN s.pivot THEN 'pivot'
             WHEN bool_or(s.pivot) OVER so_far THEN 'retriable'
             ELSE 'compensatable' END AS kind,
-       s.action ->> 'routine' AS action, s.action ->> 'role' AS action_role,
-       s.compensation ->> 'routine' AS compensation, s.compensation ->> 'role' AS compensation_role,
+       s.parallel, described.action, s.action ->> 'role' AS action_role,
+       described.compensation, s.compensation ->> 'role' AS compensation_role,
        s.timeout, s.retry, s.only_if, s.result, d.timeout AS saga_timeout, d.defined_at
 FROM saga.definition d
 JOIN saga.definition_step s ON s.definition = d.id
+CROSS JOIN LATERAL (
+    SELECT min(words) FILTER (WHERE n = 1) AS action, min(words) FILTER (WHERE n = 2) AS compensation
+    FROM (VALUES (1, s.action), (2, s.compensation)) phases (n, a),
+         LATERAL (SELECT CASE a ->> 'kind'
+             WHEN 'call' THEN a ->> 'routine'
+             WHEN 'command' THEN format('command %s.%s', a ->> 'participant', a ->> 'command')
+             WHEN 'expect' THEN 'expect ' || (a ->> 'signal')
+             WHEN 'sleep' THEN 'sleep ' || (a ->> 'duration') END) w (words)) described
 WINDOW so_far AS (PARTITION BY d.id ORDER BY s.position);
 COMMENT ON VIEW saga.definitions IS 'Every step of every version of every saga.';
 

@@ -47,7 +47,7 @@ FROM (VALUES
     ($$'s', ARRAY[saga.step('a', f(), timeout => '0')]$$, '%of step "a" is not positive'),
     ($$'s', ARRAY[saga.step('a', f())], timeout => '-1 s'$$, '%of saga "s" is not positive'),
     ($$'s', ARRAY[saga.step('a', f(), result => '')]$$, '%has an empty name'),
-    ($$'s', ARRAY[saga.step('a', ('wish', 'x'))]$$, 'invalid action%'),
+    ($$'s', ARRAY[saga.step('a', ('wish', 'x', NULL, NULL, NULL, NULL))]$$, 'invalid action%'),
     ($$'s', ARRAY[saga.step('a', f())], run_as => 'nobody'$$, 'role "nobody" does not exist'),
     ($$'s', ARRAY(SELECT saga.step(i::text, f()) FROM generate_series(1, 1001) i)$$,
      '%the limit is 1000')) bad (arguments, message);
