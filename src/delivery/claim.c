@@ -7,6 +7,10 @@
  * that is read after that can be trusted, since the lane's last holder may have
  * committed a moment before.  So every claim looks twice: once to lock, and once
  * to take what is in the lanes that it has.
+ *
+ * A large claim would lock nearly every lane.  The next consumer would have to
+ * read far ahead to fill its claim from the few that are left, and leave progress
+ * in thousands of pieces.  So consumers that know their number take equal shares.
  */
 #include "postgres.h"
 
@@ -37,6 +41,9 @@ typedef struct Search
 	const Subscription *subscription;
 	bool locking; /* the first look */
 	int nlocked;
+	int max_locked;
+	int64 first_gap; /* up to here, the log owes nothing in our lanes */
+	int64 unwanted;	 /* up to here, it owes nothing at all */
 	uint8 lanes[LANES];
 	Claim claim;
 	int count;
@@ -58,7 +65,8 @@ has_lane(Search *search, int64 strand)
 
 	if (search->locking && search->lanes[lane] == LANE_UNTRIED)
 	{
-		bool locked = subscription_lock(search->subscription->id, lane + 1, true, false);
+		bool locked = search->nlocked < search->max_locked &&
+					  subscription_lock(search->subscription->id, lane + 1, true, false);
 
 		search->lanes[lane] = locked ? LANE_OURS : LANE_TAKEN;
 		search->nlocked += locked;
@@ -123,11 +131,12 @@ look_in_log(Search *search, int64 limit)
 	Ledger *ledger = search->claim.ledger;
 	LogScan *scan = ledger_scan(ledger);
 	int64 start = scan->position;
-	int64 unwanted = -1;
 	int seen = 0;
 	Message message;
 	int64 gap;
 
+	if (search->first_gap > start + 1)
+		scan_seek(scan, search->first_gap - 1);
 	scan->limit = limit;
 	for (;
 		 seen < LOOKAHEAD && !has_enough(search) && ledger_next_owed(ledger, scan, &message, &gap);
@@ -135,10 +144,12 @@ look_in_log(Search *search, int64 limit)
 	{
 		int64 strand = subscription_strand(&message);
 
-		if (seen == 0)
-			unwanted = message.seq - 1;
+		if (seen == 0 && search->locking)
+			search->unwanted = message.seq - 1;
 		if (!has_lane(search, strand))
 			continue;
+		if (search->first_gap == 0 && search->locking)
+			search->first_gap = gap;
 		if (ledger_find_hold(ledger, strand) == NULL)
 			take(search, strand, &message, gap);
 		else if (!search->locking)
@@ -148,10 +159,10 @@ look_in_log(Search *search, int64 limit)
 			search->claim.again = 0;
 		}
 	}
-	if (seen == 0)
-		unwanted = scan->position;
-	if (unwanted - start >= WORTH_SAVING)
-		ledger_pass(ledger, 0, unwanted);
+	if (seen == 0 && search->locking)
+		search->unwanted = scan->position;
+	if (search->unwanted - start >= WORTH_SAVING)
+		ledger_pass(ledger, 0, search->unwanted);
 	scan_end(scan);
 }
 
@@ -184,9 +195,9 @@ compare_owed(const ListCell *left, const ListCell *right)
 }
 
 Claim
-claim_next(const Subscription *subscription, int max, int64 limit)
+claim_next(const Subscription *subscription, int max, int64 limit, int consumers)
 {
-	Search search = {subscription, .max = max};
+	Search search = {subscription, .max = max, .max_locked = (LANES + consumers - 1) / consumers};
 
 	look(&search, true, limit);
 	if (search.nlocked > 0)

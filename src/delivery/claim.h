@@ -29,9 +29,10 @@ typedef struct Claim
 
 /*
  * Lock and return the next messages up to position "limit", without waiting.
- * The caller holds the subscription's lock, and has read it since.
+ * The caller holds the subscription's lock, and has read it since.  Of several
+ * "consumers", it gets no more than its share of the strands.
  */
-extern Claim claim_next(const Subscription *subscription, int max, int64 limit);
+extern Claim claim_next(const Subscription *subscription, int max, int64 limit, int consumers);
 
 /* Lock and return, waiting if need be, those of these messages that are unsettled. */
 extern Claim claim_by_id(const Subscription *subscription, const pg_uuid_t *ids, int count);

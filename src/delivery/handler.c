@@ -132,7 +132,7 @@ call(const Routine *routine, const Message *message, TimestampTz deadline)
 
 	attributes_inherit(message->attributes, attributes_event_id(message, id));
 	invoke_in_executor(routine, argument, deadline);
-	invoke_reset_session();
+	invoke_reset_between_calls();
 }
 
 static void
@@ -188,7 +188,7 @@ run_batch(Handler *handler, Batch *batch)
 	if (!handler_is_runnable(subscription) || handler_role(subscription) != worker_role())
 		return DT_NOEND;
 
-	claim = claim_next(subscription, handler->batch, wake_get_durable());
+	claim = claim_next(subscription, handler->batch, wake_get_durable(), worker_count_at_post());
 	if (claim.owed != NIL)
 		call_for_each(subscription, &claim, batch);
 	ledger_save(claim.ledger);
@@ -222,7 +222,6 @@ recover(Handler *handler, const Batch *batch, ErrorData *error)
 	bool is_conflict = ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK;
 
 	worker_note_job(NULL);
-	invoke_reset_session();
 	if (batch->calls == 0)
 		ReThrowError(error);
 
@@ -261,6 +260,7 @@ serve(Handler *handler)
 	}
 	PG_END_TRY();
 
+	invoke_reset_session();
 	if (error)
 		recover(handler, batch, error);
 	else if (batch->calls > 0)

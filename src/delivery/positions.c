@@ -21,6 +21,10 @@ find_range(const Positions *set, int64 position)
 	int low = 0;
 	int high = set->count;
 
+	/* Sets grow at their end. */
+	if (position >= set->ranges[high - 1].first)
+		return position > positions_highest(set) ? high : high - 1;
+
 	while (low < high)
 	{
 		int middle = low + (high - low) / 2;

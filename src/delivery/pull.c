@@ -78,7 +78,7 @@ try_poll(void *arg)
 		int64 head = scan_head();
 
 		CHECK_FOR_INTERRUPTS();
-		claim = claim_next(subscription, poll->max, Min(head, gate_limit()));
+		claim = claim_next(subscription, poll->max, Min(head, gate_limit()), 1);
 		has_lanes |= claim.again == 0;
 		ledger_save(claim.ledger);
 	}

@@ -28,7 +28,7 @@ CREATE TABLE outbox.progress (
     ranges bigint[] NOT NULL  -- the first and last position of each, ascending
 );
 CREATE INDEX progress_high ON outbox.progress (subscription, high);
-ALTER TABLE outbox.progress REPLICA IDENTITY FULL;
+ALTER TABLE outbox.progress REPLICA IDENTITY FULL, ALTER ranges SET STORAGE EXTERNAL;
 SELECT pg_catalog.pg_extension_config_dump('outbox.progress', '');
 
 CREATE TABLE outbox.aside (

@@ -134,13 +134,20 @@ board_wake(Oid database, Oid role, TimestampTz due, bool reconfigure)
 	return post;
 }
 
+int
+board_count_seats(const Post *post)
+{
+	int workers = 0;
+
+	board_each_seat (seat)
+		workers += seat->post == post;
+	return workers;
+}
+
 bool
 board_is_served(const Post *post)
 {
-	board_each_seat (seat)
-		if (seat->post == post)
-			return true;
-	return false;
+	return board_count_seats(post) > 0;
 }
 
 /* The post must have no worker. */

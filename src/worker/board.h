@@ -95,6 +95,7 @@ extern void board_init(void);
 /* These need the lock, and never raise an error. */
 extern Post *board_find(Oid database, Oid role);
 extern Post *board_wake(Oid database, Oid role, TimestampTz due, bool reconfigure);
+extern int board_count_seats(const Post *post);
 extern bool board_is_served(const Post *post);
 extern void board_forget(Post *post);
 extern void board_vacate(Seat *seat, bool failed);

@@ -15,6 +15,7 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/lock.h"
+#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/portal.h"
@@ -40,6 +41,9 @@ typedef struct Guard
 
 static Guard *volatile guard;
 static TimeoutId timer = MAX_TIMEOUTS;
+
+static object_access_hook_type next_access_hook;
+static bool uses_advisory_locks;
 
 /* Runs in a signal handler. */
 static void
@@ -168,9 +172,28 @@ call_guarded(const Routine *routine, Datum argument, TimestampTz deadline, bool 
 	return result;
 }
 
+/* Called when an expression is set up, which may then be kept until the transaction ends. */
+static void
+watch_for_advisory_locks(ObjectAccessType access, Oid catalog, Oid object, int part, void *arg)
+{
+	if (next_access_hook)
+		next_access_hook(access, catalog, object, part, arg);
+	if (access == OAT_FUNCTION_EXECUTE && object >= F_PG_ADVISORY_LOCK_INT8 &&
+		object <= F_PG_ADVISORY_UNLOCK_ALL)
+		uses_advisory_locks = true;
+}
+
 Jsonb *
 invoke_in_executor(const Routine *routine, Datum argument, TimestampTz deadline)
 {
+	static bool watching;
+
+	if (!watching)
+	{
+		next_access_hook = object_access_hook;
+		object_access_hook = watch_for_advisory_locks;
+		watching = true;
+	}
 	return call_guarded(routine, argument, deadline, true);
 }
 
@@ -178,6 +201,16 @@ void
 invoke_reset_session(void)
 {
 	LockReleaseSession(USER_LOCKMETHOD);
+	DropAllPreparedStatements();
+	uses_advisory_locks = false;
+}
+
+/* To release locks is to walk all that the transaction holds, which costs as much as a call. */
+void
+invoke_reset_between_calls(void)
+{
+	if (uses_advisory_locks)
+		LockReleaseSession(USER_LOCKMETHOD);
 	DropAllPreparedStatements();
 }
 

@@ -21,6 +21,9 @@ extern Jsonb *invoke_in_executor(const Routine *routine, Datum argument, Timesta
 /* After that transaction, however it ended: drop what outlives transactions. */
 extern void invoke_reset_session(void);
 
+/* Likewise, between the calls of one transaction. */
+extern void invoke_reset_between_calls(void);
+
 /*
  * The same in a user's session, as the current user, who must have opened a
  * subtransaction.  Of the session's state, only settings are put back.

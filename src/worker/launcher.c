@@ -163,22 +163,12 @@ is_relay(const Post *post)
 	return !OidIsValid(post->role);
 }
 
-static int
-count_workers(const Post *post)
-{
-	int workers = 0;
-
-	board_each_seat (seat)
-		workers += seat->post == post;
-	return workers;
-}
-
 /* When the post will want a worker, or one more, as things stand. */
 static TimestampTz
 wanted_at(const Post *post, TimestampTz now)
 {
 	TimestampTz at = Max(post->due, post->not_before);
-	int workers = count_workers(post);
+	int workers = board_count_seats(post);
 
 	if (post->holder != 0 || (post->doubted && workers == 0) || (workers > 0 && is_relay(post)) ||
 		workers >= settings_max_executors)
@@ -273,10 +263,10 @@ make_room(const Post *post, Room room, TimestampTz now)
 			(room == ROOM_NONE_FOR_KIND && is_relay(seat->post) != is_relay(post)))
 			continue;
 
-		rank = seat->busy_since == DT_NOEND	   ? 3
-			   : count_workers(seat->post) > 1 ? 2
-			   : now - seat->seated_at >= TURN ? 1
-											   : 0;
+		rank = seat->busy_since == DT_NOEND		   ? 3
+			   : board_count_seats(seat->post) > 1 ? 2
+			   : now - seat->seated_at >= TURN	   ? 1
+												   : 0;
 		if (rank > chosen_rank ||
 			(chosen && rank == chosen_rank && seat->seated_at < chosen->seated_at))
 		{

@@ -194,6 +194,17 @@ worker_note_job(const WorkerJob *job)
 	seat->job = job ? *job : (WorkerJob){0};
 }
 
+int
+worker_count_at_post(void)
+{
+	int count;
+
+	LWLockAcquire(board->lock, LW_SHARED);
+	count = board_count_seats(seat->post);
+	LWLockRelease(board->lock);
+	return count;
+}
+
 bool
 worker_take_casualty(WorkerJob *job, TimestampTz *died_at)
 {

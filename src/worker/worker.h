@@ -28,6 +28,9 @@ typedef struct WorkerNews
 /* Take the seat and connect.  Does not return where there is nothing to serve. */
 extern void worker_start(Datum seat_number);
 
+/* How many workers serve this database and role, this one included. */
+extern int worker_count_at_post(void);
+
 /* The role whose code this executor is to run. */
 extern Oid worker_role(void);
 
