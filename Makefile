@@ -28,7 +28,9 @@ REGRESS_OPTS = --load-extension=$(EXTENSION) --encoding=UTF8 --no-locale
 ISOLATION = $(sort $(basename $(notdir $(wildcard test/isolation/specs/*.spec))))
 ISOLATION_OPTS = --inputdir=test/isolation --load-extension=$(EXTENSION)
 
-PG_CPPFLAGS = -Isrc -DOUTBOX_SAGA_VERSION=\"$(EXTVERSION)\" $(shell $(CURL_CONFIG) --cflags 2>/dev/null)
+PG_CPPFLAGS = -Isrc -DOUTBOX_SAGA_VERSION=\"$(EXTVERSION)\" $(shell $(CURL_CONFIG) --cflags 2>/dev/null) \
+	-I$(includedir)
+SHLIB_LINK_INTERNAL = $(libpq)
 SHLIB_LINK = $(shell $(CURL_CONFIG) --libs 2>/dev/null)
 
 # Nothing here gains from JIT inlining, and bitcode would need clang to build.
@@ -44,9 +46,12 @@ all install installcheck:
 	$(error PostgreSQL's server headers were not found through "$(PG_CONFIG)". Install them (Debian, Ubuntu: postgresql-server-dev-NN; Fedora: postgresql-server-devel), or set PG_CONFIG)
 endif
 
-$(OBJS): $(HEADER_FILES) | check-libcurl
+$(OBJS): $(HEADER_FILES) | check-libcurl check-libpq
 
-.PHONY: check-libcurl
+.PHONY: check-libcurl check-libpq
+check-libpq:
+	$(if $(wildcard $(includedir)/libpq-fe.h),@:,$(error libpq's headers were not found through "$(PG_CONFIG)". Install them (Debian, Ubuntu: libpq-dev; Fedora: libpq-devel)))
+
 check-libcurl:
 	$(if $(shell $(CURL_CONFIG) --version 2>/dev/null),@:,$(error libcurl's headers were not found through "$(CURL_CONFIG)". Install them (Debian, Ubuntu: libcurl4-openssl-dev; Fedora: libcurl-devel), or set CURL_CONFIG))
 

@@ -69,6 +69,7 @@ BEGIN
     RETURN CASE destination.kind
         WHEN 'pull' THEN outbox.pull(destination.options ->> 'consumer')
         WHEN 'handler' THEN outbox._admit_handler(destination.options)
+        WHEN 'postgres' THEN outbox._admit_postgres(destination.options)
         ELSE outbox._checked(destination)
     END;
 END

@@ -12,7 +12,9 @@
 
 PG_FUNCTION_INFO_V1(outbox_check_destination);
 
-static const DestinationKind *const kinds[] = {&http_destination, &notify_destination};
+/* HTTP's pump comes first: it also ends the name lookups that others go on from. */
+static const DestinationKind *const kinds[] = {&http_destination, &notify_destination,
+											   &postgres_destination};
 
 Destination *
 destination_open(const char *kind, Jsonb *options)

@@ -35,6 +35,10 @@ typedef struct Answer
 	/*
 	 * For an addressed message, the bytes of the reply as they came.  No data if
 	 * they did not all come in time, or are more than DESTINATION_MAX_REPLY_BYTES.
+	 *
+	 * From another database the status is 0, and OUTCOME_DELIVERED means that
+	 * saga.execute() has committed there, whether the command succeeded or was
+	 * refused: the body is its {"ok", "data"}, in UTF-8.  A fault has no body.
 	 */
 	Slice body;
 } Answer;
@@ -89,6 +93,7 @@ typedef struct DestinationKind
 
 extern const DestinationKind http_destination;
 extern const DestinationKind notify_destination;
+extern const DestinationKind postgres_destination;
 
 extern Destination *destination_open(const char *kind, Jsonb *options);
 extern TimestampTz destination_pump(TimestampTz now);

@@ -116,6 +116,15 @@ secrets_expand(Secrets *secrets, const char *source, const char *place)
 	return out.data;
 }
 
+void
+secrets_write_all(const Secrets *secrets, StringInfo out)
+{
+	ListCell *cell;
+
+	foreach (cell, secrets->files)
+		appendStringInfo(out, "\n%s", ((const SecretFile *) lfirst(cell))->content);
+}
+
 bool
 secrets_have_changed(const Secrets *secrets)
 {

@@ -33,6 +33,9 @@ extern const char *secrets_take(Secrets *secrets, const char **at, const char *p
 /* The text with every reference replaced.  What the files hold is not searched for more. */
 extern char *secrets_expand(Secrets *secrets, const char *source, const char *place);
 
+/* Append what the files held, each on a new line. */
+extern void secrets_write_all(const Secrets *secrets, StringInfo out);
+
 /* Read the files again.  Raises if one can no longer be read. */
 extern bool secrets_have_changed(const Secrets *secrets);
 
