@@ -66,7 +66,7 @@ window_add(Window *window, int64 id, const Message *message, const HoldRow *hold
 
 	entry->next = NULL;
 	entry->strand = strand;
-	entry->batch_limit = window->destination->batch_size;
+	entry->batch_limit = message->origin == MESSAGE_ADDRESSED ? 1 : window->destination->batch_size;
 	entry->size = size;
 	message_copy(&entry->message, message, (char *) (entry + 1));
 	window->count++;

@@ -43,7 +43,7 @@ typedef struct Answer
 	Slice body;
 } Answer;
 
-/* Messages that are sent together, and fare alike. */
+/* Messages that are sent together, and fare alike.  An addressed one travels alone. */
 typedef struct Shipment
 {
 	int count;

@@ -34,14 +34,14 @@ static const Verdict verdicts[] = {
 	{"3F000", OUTCOME_UNAVAILABLE, true}, /* no such schema */
 	{"42501", OUTCOME_UNAVAILABLE, true}, /* no privilege */
 	{"42883", OUTCOME_UNAVAILABLE, true}, /* no such function */
-	{"53200", OUTCOME_DOUBTFUL},		  /* out of memory */
-	{"53", OUTCOME_UNAVAILABLE},		  /* out of anything else */
+	{"53200", OUTCOME_DOUBTFUL, false},	  /* out of memory */
+	{"53", OUTCOME_UNAVAILABLE, false},	  /* out of anything else */
 	{"55000", OUTCOME_UNAVAILABLE, true}, /* the library is not preloaded */
-	{"55P03", OUTCOME_DOUBTFUL},		  /* lock timeout */
-	{"57014", OUTCOME_DOUBTFUL},		  /* statement timeout */
-	{"57", OUTCOME_UNAVAILABLE},		  /* shutting down */
-	{"58", OUTCOME_UNAVAILABLE},		  /* I/O error */
-	{"XX", OUTCOME_DOUBTFUL},			  /* internal error */
+	{"55P03", OUTCOME_DOUBTFUL, false},	  /* lock timeout */
+	{"57014", OUTCOME_DOUBTFUL, false},	  /* statement timeout */
+	{"57", OUTCOME_UNAVAILABLE, false},	  /* shutting down */
+	{"58", OUTCOME_UNAVAILABLE, false},	  /* I/O error */
+	{"XX", OUTCOME_DOUBTFUL, false},	  /* internal error */
 };
 
 Call

@@ -11,7 +11,7 @@
 typedef struct Call
 {
 	bool is_command;
-	Slice argument; /* UTF-8 */
+	Slice argument;	  /* UTF-8 */
 	PGresult *result; /* the first error, or else the last rows */
 } Call;
 
