@@ -7,6 +7,7 @@
 #include "access/detoast.h"
 #include "access/xact.h"
 #include "mb/pg_wchar.h"
+#include "utils/expandeddatum.h"
 #include "utils/fmgroids.h"
 #include "utils/timestamp.h"
 
@@ -109,23 +110,65 @@ aside_message(RowScan *scan, Message *message)
 	message->seq = aside_seq(scan);
 }
 
+/* A line as an expanded object, so that its payload is copied only once, into the tuple. */
+typedef struct Line
+{
+	ExpandedObjectHeader header;
+	text *bare; /* without the payload, which goes before the final line feed */
+	Slice payload;
+} Line;
+
+static Size
+line_size(ExpandedObjectHeader *header)
+{
+	Line *line = (Line *) header;
+
+	return VARSIZE(line->bare) + line->payload.len;
+}
+
+static void
+line_flatten(ExpandedObjectHeader *header, void *result, Size size)
+{
+	Line *line = (Line *) header;
+	Size before = VARSIZE(line->bare) - 1;
+	char *out = result;
+
+	memcpy(out, line->bare, before);
+	memcpy(out + before, line->payload.data, line->payload.len);
+	out[size - 1] = '\n';
+	SET_VARSIZE(out, size);
+}
+
+static Datum
+line_init(Line *line, const Message *message)
+{
+	static const ExpandedObjectMethods methods = {line_size, line_flatten};
+	Message bare = *message;
+
+	bare.payload.len = 0;
+	line->bare = message_to_text(&bare);
+	line->payload = message->payload;
+	EOH_init_header(&line->header, &methods, CurrentMemoryContext);
+	return EOHPGetRODatum(&line->header);
+}
+
 void
 aside_insert(int32 subscription, int64 strand, const Message *message)
 {
 	Relation rel = rows_open(&aside_table, RowExclusiveLock);
-	text *line = message_to_text(message);
+	Line line;
 	bool nulls[ASIDE_COLUMNS] = {false};
 	Datum values[ASIDE_COLUMNS] = {
 		[ASIDE_SUBSCRIPTION] = Int32GetDatum(subscription),
 		[ASIDE_STRAND] = Int64GetDatum(strand),
 		[ASIDE_SEQ] = Int64GetDatum(message->seq),
 		[ASIDE_ID] = UUIDPGetDatum(&message->id),
-		[ASIDE_LINE] = PointerGetDatum(line),
+		[ASIDE_LINE] = line_init(&line, message),
 	};
 
 	rows_insert(rel, values, nulls);
 	rows_close(rel);
-	pfree(line);
+	pfree(line.bare);
 }
 
 void

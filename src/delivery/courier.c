@@ -237,6 +237,9 @@ load_run(Courier *courier, const Hold *hold, Allowance *allowance, TimestampTz n
 	RowScan *scan = aside_scan_strand(courier->subscription->id, hold->row.strand, hold->row.seq);
 	Size limit = window->bytes + allowance_retry_run(allowance);
 	int run = hold->row.attempts > 0 ? 1 : RETRY_RUN;
+	MemoryContext fetched =
+		AllocSetContextCreate(CurrentMemoryContext, "outbox_saga retries", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(fetched);
 	Message message;
 
 	for (int n = 0; n < run && window->bytes < limit && rows_next(scan); n++)
@@ -251,6 +254,8 @@ load_run(Courier *courier, const Hold *hold, Allowance *allowance, TimestampTz n
 		admit(courier, hold->row.strand, &message, &hold->row, allowance);
 	}
 	rows_end_and_close(scan);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(fetched);
 }
 
 static void

@@ -1,6 +1,7 @@
 """Order, retries, the circuit breaker and dead letters."""
 
 import random
+import secrets
 import time
 from datetime import timedelta
 
@@ -24,6 +25,7 @@ from harness.delivery import (
     status,
     subscribe,
 )
+from webhooks import relay_memory_mb
 
 POISONS = pytest.mark.parametrize("poison", [500, 502, Reset()], ids=["500", "502", "reset"])
 
@@ -350,3 +352,15 @@ def test_rate_limit_covers_retries_and_spares_other_subscriptions(db, make_recei
     publish_many(db, 30, "mod(n, 10)::text", first=31)
     settle(db, "free")
     assert len(limited.requests) <= 41
+
+
+def test_large_messages_go_aside_and_come_back_within_100_mb(db, receiver):
+    receiver.answer_next(*[500] * 4)
+    db.sql("CREATE TABLE noise AS SELECT %s::text AS text", [secrets.token_urlsafe(12 << 20)])
+    for name in ("first", "second"):
+        subscribe(db, receiver, name)
+    db.sql("SELECT outbox.publish('t', to_jsonb(text), 'a') FROM noise, generate_series(1, 3)")
+    for name in ("first", "second"):
+        settle(db, name)
+    assert [len(request.json["data"]) for request in receiver.accepted] == [16 << 20] * 6
+    assert relay_memory_mb(db) < 100
