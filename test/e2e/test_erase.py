@@ -25,32 +25,32 @@ def test_only_that_key_is_blanked_in_the_log_and_among_the_delayed(db):
     for size in 1, 5000:
         with db.transaction():
             for key in keys:
-                tell(db, key, "secret" * size if key == "a\tb" else "public")
+                tell(db, key, "confidential" * size if key == "a\tb" else "public")
         db.sql("CALL outbox.maintain()")
-    tell(db, "a\tb", "secret", "1 h")
+    tell(db, "a\tb", "confidential", "1 h")
     before = db.dicts("SELECT * FROM outbox.read(0)")
-    assert "secret" in dump(db)
+    assert "confidential" in dump(db)
 
     db.sql("SELECT outbox.erase(%s)", ["a\tb"])
     blank = {"payload": None, "attributes": None}
     assert db.dicts("SELECT * FROM outbox.read(0)") == [
         message | blank if message["key"] == "a\tb" else message for message in before
     ]
-    assert "secret" not in dump(db)
+    assert "confidential" not in dump(db)
     assert db.one("SELECT count(*) FROM outbox.delayed") == 1
 
 
 def test_messages_set_aside_are_blanked_with_their_error(db, receiver):
     subscribe(db, receiver)
     receiver.answer = lambda request: Response(400, request.body)
-    tell(db, "k", "secret")
-    tell(db, "k", "secret")
+    tell(db, "k", "confidential")
+    tell(db, "k", "confidential")
     wait_until(lambda: len(db.sql("SELECT id FROM outbox.failures")) == 2)
-    assert "secret" in dump(db)
+    assert "confidential" in dump(db)
 
     db.sql("SELECT outbox.erase('k')")
-    assert "secret" not in dump(db)
-    receiver.answer = lambda request: 400 if b"secret" in request.body else 200
+    assert "confidential" not in dump(db)
+    receiver.answer = lambda request: 400 if b"confidential" in request.body else 200
     assert [request.json["data"] for request in receiver.wait_for_accepted(2)] == [None, None]
 
 
@@ -61,15 +61,15 @@ def test_relay_forgets_what_it_had_read(db, receiver, answer):
     receiver.answer_next(hang)
     with db.transaction():
         for _ in range(3):
-            tell(db, "k", "secret")
+            tell(db, "k", "confidential")
     receiver.wait_for(1)
 
     db.sql("SELECT outbox.erase('k')")
     hang.release()
     assert db.one("SELECT outbox.wait('hook')")
     assert len({request.json["id"] for request in receiver.requests}) == 3
-    assert not [request for request in receiver.requests[1:] if b"secret" in request.body]
-    assert "secret" not in dump(db)
+    assert not [request for request in receiver.requests[1:] if b"confidential" in request.body]
+    assert "confidential" not in dump(db)
 
 
 def test_erase_refuses_what_it_cannot_do(db):
