@@ -141,7 +141,8 @@ dial_done(Dial *dial, const char *error)
 		start_call(link);
 	else
 	{
-		link->shipment->finish(link->shipment, &(Answer){OUTCOME_UNAVAILABLE, .error = error});
+		link->shipment->finish(link->shipment,
+							   &(Answer){.outcome = OUTCOME_UNAVAILABLE, .error = error});
 		close_link(link);
 	}
 }
@@ -216,7 +217,7 @@ postgres_send(Destination *destination, Shipment *shipment)
 	PG_CATCH();
 	{
 		/* What is wrong with a secret is not the messages' fault. */
-		Answer answer = {OUTCOME_UNAVAILABLE};
+		Answer answer = {.outcome = OUTCOME_UNAVAILABLE};
 
 		MemoryContextSwitchTo(caller);
 		answer.error = CopyErrorData()->message;

@@ -10,14 +10,18 @@
 #include "catalog/pg_type.h"
 
 #include "common/backoff.h"
+#include "common/json.h"
 #include "destination/envelope.h"
 #include "destination/postgres_call.h"
+#include "log/attributes.h"
 
 /* To cancel a query is to wait for a new connection, so the far end is told when to stop. */
 #define SET_TIMEOUT "SELECT pg_catalog.set_config('statement_timeout', $1, true)"
 
 #define RECEIVE "SELECT inbox.receive($1)"
-#define EXECUTE "SELECT saga.execute($1)"
+#define EXECUTE                                                                                                        \
+	"SELECT reply FROM saga.execute($1) reply WHERE pg_catalog.octet_length(reply::pg_catalog.text) <= " CppAsString2( \
+		DESTINATION_MAX_REPLY_BYTES)
 
 /* SQLSTATEs, or their classes. */
 typedef struct Verdict
@@ -44,6 +48,31 @@ static const Verdict verdicts[] = {
 	{"XX", OUTCOME_DOUBTFUL, false},	  /* internal error */
 };
 
+/* Where a forwarded message comes back to its publisher, this member makes the inbox look. */
+static void
+mark_as_forwarded(StringInfo json, const Message *message)
+{
+	char id[ID_TEXT_LEN];
+
+	json->len--;
+	appendStringInfoString(json, ",\"" ATTRIBUTE_RECEIVED_ID "\":");
+	json_write_string(json, attributes_event_id(message, id));
+	appendStringInfoChar(json, '}');
+}
+
+static void
+write_batch(StringInfo json, const Shipment *shipment)
+{
+	for (int i = 0; i < shipment->count; i++)
+	{
+		appendStringInfoChar(json, i == 0 ? '[' : ',');
+		envelope_write(json, shipment->messages[i]);
+		if (shipment->messages[i]->origin == MESSAGE_RECEIVED)
+			mark_as_forwarded(json, shipment->messages[i]);
+	}
+	appendStringInfoChar(json, ']');
+}
+
 Call
 call_prepare(const Shipment *shipment)
 {
@@ -55,7 +84,7 @@ call_prepare(const Shipment *shipment)
 	if (call.is_command)
 		envelope_write(&json, shipment->messages[0]);
 	else
-		envelope_write_batch(&json, shipment->messages, shipment->count);
+		write_batch(&json, shipment);
 	call.argument = envelope_to_utf8(slice_of_buffer(&json));
 	return call;
 }
@@ -164,10 +193,10 @@ call_judge(const Call *call, CallState state, const Conninfo *conninfo)
 	StringInfoData error;
 
 	if (state == CALL_ENDED && !has_failed(call))
-		return (Answer){OUTCOME_DELIVERED,
+		return (Answer){.outcome = OUTCOME_DELIVERED,
 						.body = call->is_command ? reply_of(call->result) : (Slice){0}};
 	if (sqlstate == NULL || message == NULL)
-		return (Answer){OUTCOME_DOUBTFUL,
+		return (Answer){.outcome = OUTCOME_DOUBTFUL,
 						.error = state == CALL_ENDED || state == CALL_LOST
 									 ? "connection lost: the call was not answered"
 									 : "timeout: the call was not answered in time"};
@@ -175,5 +204,5 @@ call_judge(const Call *call, CallState state, const Conninfo *conninfo)
 	initStringInfo(&error);
 	appendStringInfoString(&error, call->is_command ? "saga.execute: " : "inbox.receive: ");
 	conninfo_quote(conninfo, &error, psprintf("%s (SQLSTATE %s)", message, sqlstate));
-	return (Answer){outcome_of(call, sqlstate), .error = error.data};
+	return (Answer){.outcome = outcome_of(call, sqlstate), .error = error.data};
 }

@@ -12,6 +12,7 @@
 #include "common/arguments.h"
 #include "common/json.h"
 #include "inbox/cloudevent.h"
+#include "inbox/echo.h"
 #include "inbox/receive.h"
 #include "inbox/seen.h"
 #include "log/attributes.h"
@@ -27,6 +28,7 @@ void (*receive_reply_hook)(const Message *reply, Slice token);
 typedef struct Batch
 {
 	List *messages;
+	List *suspects; /* the indexes of those that may be echoes */
 	Identity *identities;
 	int capacity;
 	TimestampTz now;
@@ -53,6 +55,8 @@ add_event(Batch *batch, JsonbValue *event)
 		batch->identities = repalloc(batch->identities, batch->capacity * sizeof(Identity));
 	}
 	batch->identities[n] = identity;
+	if (echo_is_suspect(event, &read))
+		batch->suspects = lappend_int(batch->suspects, n);
 
 	read.id = identity.id;
 	message = palloc(sizeof(Message) + message_size(&read));
@@ -148,6 +152,7 @@ receive(Jsonb *events)
 
 	is_new = palloc(list_length(batch->messages) * sizeof(bool));
 	count = seen_record(batch->identities, list_length(batch->messages), is_new);
+	count -= echo_drop(batch->messages, batch->suspects, is_new);
 	foreach (cell, batch->messages)
 		if (is_new[foreach_current_index(cell)])
 			take(lfirst(cell));

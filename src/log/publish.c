@@ -41,6 +41,12 @@ default_source(void)
 	return (Slice){source, len};
 }
 
+Slice
+publish_source(void)
+{
+	return settings_source[0] ? slice_of_cstring(settings_source) : default_source();
+}
+
 Message
 publish_compose(Slice topic, Slice key, Slice payload, Jsonb *attributes)
 {
@@ -50,7 +56,7 @@ publish_compose(Slice topic, Slice key, Slice payload, Jsonb *attributes)
 		.id = id_generate(now),
 		.created_at = now,
 		.origin = MESSAGE_PUBLISHED,
-		.source = settings_source[0] ? slice_of_cstring(settings_source) : default_source(),
+		.source = publish_source(),
 		.topic = topic,
 		.key = key,
 		.attributes = attributes_make(attributes, true),

@@ -16,6 +16,9 @@
  */
 extern Message publish_compose(Slice topic, Slice key, Slice payload, Jsonb *attributes);
 
+/* The source of what this session publishes. */
+extern Slice publish_source(void);
+
 /* A payload's stored form, in the current memory context.  Raises past the limits. */
 extern Slice publish_payload(Jsonb *payload);
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import peers
 from webhooks import (
     ONE_TRY,
     publish,
@@ -58,3 +59,33 @@ def test_lookup_that_times_out_or_is_cancelled_does_not_hold_the_relay(db, recei
     wait_delivered(db)
     assert [r.path for r in receiver.requests] == ["/healthy"] * 50
     assert relay_pid(db) == relay
+
+
+def test_lookups_of_other_databases_do_not_hold_the_relay(db):
+    far = db.server.create_database()
+    at = far.conninfo(tcp=True) + " host=%s.test"
+    peers.subscribe(db, at % "hanging", name="timed out", timeout="200 ms")
+    peers.subscribe(db, at % "hanging", name="cancelled")
+    peers.subscribe(db, at % "slow", name="cancelled in time")
+    peers.subscribe(db, at % "unknown", name="unknown")
+    peers.subscribe(db, at % "loopback")
+    publish(db, 1)
+    wait_delivered(db)
+    relay = relay_pid(db)
+
+    for name in ("cancelled in time", "cancelled"):
+        db.sql("SELECT outbox.unsubscribe(%s, discard => true)", [name])
+    assert wait_unavailable(db, "timed out") == "DNS: timeout"
+    assert wait_unavailable(db, "unknown") == "DNS: could not resolve the host"
+    peers.subscribe(db, at % "slow")
+    publish(db, 2)
+    wait_delivered(db)
+    assert peers.received(far) == [1, 2]
+    assert relay_pid(db) == relay
+
+
+def test_name_of_a_database_in_a_denied_network_is_not_connected_to(db):
+    set_for_database(db, "outbox_saga.denied_networks", "127.0.0.0/8")
+    peers.subscribe(db, db.conninfo(tcp=True) + " host=loopback.test")
+    publish(db)
+    assert "denied_networks" in wait_unavailable(db)
