@@ -196,10 +196,13 @@ insert_computed_entry(Relation rel, Relation index, HeapTuple tuple)
 	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
 	ExprContext *context = GetPerTupleExprContext(estate);
 	TupleTableSlot *slot = MakeSingleTupleTableSlot(RelationGetDescr(rel), &TTSOpsHeapTuple);
-	IndexInfo *info = BuildIndexInfo(index);
+	IndexInfo *info;
 	Datum values[INDEX_MAX_KEYS];
 	bool nulls[INDEX_MAX_KEYS];
 
+	/* Its functions may run queries, and there is no snapshot while a transaction commits. */
+	PushActiveSnapshot(GetTransactionSnapshot());
+	info = BuildIndexInfo(index);
 	context->ecxt_scantuple = ExecStoreHeapTuple(tuple, slot, false);
 	if (ExecQual(ExecPrepareQual(info->ii_Predicate, estate), context))
 	{
@@ -207,6 +210,7 @@ insert_computed_entry(Relation rel, Relation index, HeapTuple tuple)
 		insert_entry(rel, index, tuple, values, nulls, info);
 		compat_index_insert_cleanup(index, info);
 	}
+	PopActiveSnapshot();
 	ExecDropSingleTupleTableSlot(slot);
 	MemoryContextSwitchTo(caller);
 	FreeExecutorState(estate);
