@@ -209,6 +209,13 @@ look_up(const Routine *routine, Oid *schema)
 	return function;
 }
 
+/* An executor gets attributes such as SUPERUSER too, and those are not inherited. */
+static bool
+can_act_as(Oid member, Oid role)
+{
+	return has_privs_of_role(member, role) && compat_may_set_role(member, role);
+}
+
 Oid
 routine_find(const Routine *routine, Oid role)
 {
@@ -216,11 +223,12 @@ routine_find(const Routine *routine, Oid role)
 	Oid function = look_up(routine, &schema);
 	Oid owner = check_shape(function, routine->shape);
 
-	if (!has_privs_of_role(owner, role))
+	if (!can_act_as(owner, role))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("routine %s cannot run as role \"%s\"", format_procedure_qualified(function),
 					   GetUserNameFromId(role, false)),
-				errdetail("Its owner \"%s\" can change it, and lacks the privileges of that role.",
+				errdetail("Its owner \"%s\" can change it, and lacks the privileges of that role "
+						  "or cannot SET ROLE to it.",
 						  GetUserNameFromId(owner, false)),
 				errhint("Run it as its owner, or change its owner."));
 	if (compat_schema_aclcheck(schema, role, ACL_USAGE) != ACLCHECK_OK ||
@@ -288,12 +296,13 @@ outbox_routine_role(PG_FUNCTION_ARGS)
 	Oid owner = check_shape(look_up(&routine, &schema), routine.shape);
 	Oid role = PG_ARGISNULL(2) ? owner : get_role_oid(NameStr(*PG_GETARG_NAME(2)), false);
 
-	if (!has_privs_of_role(GetOuterUserId(), role))
+	if (!can_act_as(GetOuterUserId(), role))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied to have %s run as role \"%s\"",
 					   quote_qualified_identifier(routine.schema, routine.name),
 					   GetUserNameFromId(role, false)),
-				errdetail("Only roles with the privileges of that role may ask for this."),
+				errdetail("Only roles that have the privileges of that role, and can SET ROLE to "
+						  "it, may ask for this."),
 				errhint("Name a role of your own with run_as."));
 	check_can_connect(role);
 	routine_find(&routine, role);

@@ -234,6 +234,27 @@ def test_nobody_registers_a_handler_for_a_role_that_they_lack(db):
             clerk.sql(f"SELECT outbox.subscribe('mine', '*', {destination})")
 
 
+def test_inheriting_from_a_role_is_not_enough_to_run_as_it(db):
+    if db.conn.info.server_version < 160000:
+        pytest.skip("before PostgreSQL 16, every member of a role can SET ROLE to it")
+    db.sql("""
+        CREATE ROLE boss LOGIN SUPERUSER;
+        CREATE ROLE heir LOGIN;
+        GRANT boss TO heir WITH INHERIT TRUE, SET FALSE;
+        GRANT USAGE ON SCHEMA outbox TO heir;
+        GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA outbox TO heir;
+        CREATE FUNCTION f(outbox.message) RETURNS void LANGUAGE sql AS '';
+        ALTER FUNCTION f OWNER TO heir
+    """)
+    heir = db.connect(user="heir")
+    subscribe = "SELECT outbox.subscribe('h', '*', outbox.handler('f', run_as => 'boss'))"
+    for caller, refusal in (heir, "permission denied to have"), (db, "cannot run as role"):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match=refusal):
+            caller.sql(subscribe)
+    db.sql("GRANT boss TO heir WITH SET TRUE")
+    heir.sql(subscribe)
+
+
 @pytest.mark.parametrize(
     ("arguments", "sqlstate"),
     [
