@@ -115,11 +115,13 @@ fix_settings(bool runs_user_code)
 {
 	set_option("synchronous_commit", "off");
 	set_option("default_transaction_read_only", "off");
+
+	/* Code that was vetted for a lesser role, set for the database, could go back to ours. */
+	set_option("role", "none");
 	if (runs_user_code)
 		return;
 
 	/* The database's owner can set these, and we are a superuser. */
-	set_option("role", "none");
 	set_option("search_path", "pg_catalog, pg_temp");
 	set_option("default_transaction_isolation", "read committed");
 	set_option("lock_timeout", "0");

@@ -234,6 +234,24 @@ def test_nobody_registers_a_handler_for_a_role_that_they_lack(db):
             clerk.sql(f"SELECT outbox.subscribe('mine', '*', {destination})")
 
 
+def test_role_set_for_the_database_does_not_let_its_owner_replace_a_handler(db):
+    db.sql(f"""
+        CREATE ROLE landlord LOGIN;
+        ALTER DATABASE {db.name} OWNER TO landlord;
+        CREATE FUNCTION f(outbox.message) RETURNS void LANGUAGE sql AS '';
+        SELECT outbox.subscribe('h', '*', outbox.handler('f'));
+        GRANT USAGE ON SCHEMA outbox TO landlord
+    """)
+    db.connect(user="landlord").sql(f"""
+        ALTER DATABASE {db.name} SET role = landlord;
+        DROP FUNCTION f;
+        CREATE FUNCTION f(outbox.message) RETURNS void LANGUAGE plpgsql
+            AS $$ BEGIN SET ROLE NONE; RAISE 'ran as %', current_user; END $$
+    """)
+    db.sql("SELECT outbox.publish('t', '1')")
+    assert "cannot run as role" in failure(db)
+
+
 def test_inheriting_from_a_role_is_not_enough_to_run_as_it(db):
     if db.conn.info.server_version < 160000:
         pytest.skip("before PostgreSQL 16, every member of a role can SET ROLE to it")
