@@ -49,6 +49,7 @@ delayed_add(const Message *message, TimestampTz due)
 				errmsg("deliver_at must not be infinity"),
 				errhint("Give a time; outbox.cancel() withdraws the message until then."));
 	PreventCommandIfReadOnly("outbox.publish()");
+	PreventCommandIfParallelMode("outbox.publish()");
 
 	values[DELAYED_ID] = id_to_datum(message->id);
 	values[DELAYED_DUE_AT] = TimestampTzGetDatum(due);

@@ -4,23 +4,11 @@
  */
 #include "postgres.h"
 
-#include "parser/scansup.h"
-
 #include "log/topics.h"
 
 #define MAX_LIST_BYTES 65536
 
 PG_FUNCTION_INFO_V1(outbox_check_topics);
-
-static Slice
-trim(const char *start, const char *end)
-{
-	while (start < end && scanner_isspace(*start))
-		start++;
-	while (start < end && scanner_isspace(end[-1]))
-		end--;
-	return (Slice){start, (int) (end - start)};
-}
 
 Topics *
 topics_compile(Slice list)
@@ -46,7 +34,7 @@ topics_compile(Slice list)
 	{
 		char *end = strchr(start, ',');
 
-		topics->patterns[i] = trim(start, end);
+		topics->patterns[i] = slice_trim((Slice){start, (int) (end - start)});
 		if (topics->patterns[i].len == 0)
 			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 					errmsg("list of topics \"%.*s\" has an empty pattern", list.len, list.data),
@@ -92,9 +80,11 @@ pattern_matches(Slice pattern, Slice topic)
 	return p == pattern.len;
 }
 
+/* A pattern cannot start or end with a space, so a topic's do not count either. */
 bool
 topics_match(const Topics *topics, Slice topic)
 {
+	topic = slice_trim(topic);
 	for (int i = 0; i < topics->count; i++)
 		if (pattern_matches(topics->patterns[i], topic))
 			return true;

@@ -172,3 +172,59 @@ def test_five_million_messages_in_a_transaction_take_no_more_memory(make_server)
     db.sql(bulk, [5000000])
     assert db.one("SELECT count(*), max(seq) FROM outbox.messages") == (5200000, 5200000)
     assert peak_kilobytes(db.conn.pid) - peak < 8192
+
+
+def test_spaces_around_a_topic_do_not_hide_it(db):
+    publish(db, " paid ")
+    for topics in "paid", " paid ", "*d":
+        assert db.column("SELECT topic FROM outbox.read(0, topics => %s)", [topics]) == [" paid "]
+
+
+def test_role_needs_only_the_documented_rights_to_publish(db):
+    manual = (Path(__file__).parents[2] / "docs/publish.md").read_text()
+    db.sql("CREATE ROLE app LOGIN")
+    db.sql(manual[manual.index("GRANT USAGE") :].split("```")[0])
+    app = db.connect(user="app")
+    for type_name in "text", "json", "jsonb":
+        app.sql(f"SELECT outbox.publish('{type_name}', '1'::{type_name})")
+    assert retained(db) == ["text", "json", "jsonb"]
+
+
+def test_commit_keeps_an_index_whose_function_runs_a_query(db):
+    db.sql("""
+        CREATE FUNCTION orders(lines text) RETURNS bigint LANGUAGE sql IMMUTABLE
+            AS $$ SELECT count(*) FROM regexp_matches(lines, 'order', 'g') $$;
+        CREATE INDEX ON outbox.log_0 (orders(lines));
+        SET enable_seqscan = off
+    """)
+    publish(db, "order.paid")
+    assert db.column("SELECT last_seq FROM outbox.log_0 WHERE orders(lines) = 1") == [1]
+
+
+@pytest.mark.parametrize("due", ["NULL", "now() + '1 h'"])
+def test_function_wrongly_marked_parallel_safe_cannot_publish(db, due):
+    db.sql(f"""
+        CREATE FUNCTION announce() RETURNS uuid LANGUAGE plpgsql PARALLEL SAFE
+            AS $$ BEGIN RETURN outbox.publish('t', '1', deliver_at => {due}); END $$;
+        SELECT set_config(name, 'on', false) FROM pg_settings
+        WHERE name IN ('force_parallel_mode', 'debug_parallel_query')
+    """)
+    with pytest.raises(psycopg.errors.InvalidTransactionState, match=r"outbox\.publish"):
+        db.sql("SELECT announce()")
+
+
+def test_cursors_on_the_log_outlive_savepoints_and_commits(db):
+    db.sql("SELECT outbox.publish('t', '1') FROM generate_series(1, 1000)")
+    notices = []
+    db.conn.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+    db.sql("""
+        BEGIN;
+        DECLARE held CURSOR WITH HOLD FOR SELECT seq FROM outbox.messages;
+        SAVEPOINT s; FETCH 1 held; ROLLBACK TO s; FETCH 299 held;
+        DECLARE undone CURSOR FOR SELECT * FROM outbox.messages; FETCH 1 undone; ROLLBACK TO s;
+        DECLARE unfinished CURSOR FOR SELECT * FROM outbox.messages; FETCH 1 unfinished;
+        RELEASE s;
+        COMMIT
+    """)
+    assert db.column("FETCH ALL held") == list(range(301, 1001))
+    assert notices == []
