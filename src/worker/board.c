@@ -99,7 +99,7 @@ add_post(Oid database, Oid role)
  * the board is full; the launcher's next survey then finds the work.
  */
 Post *
-board_wake(Oid database, Oid role, TimestampTz due, bool reconfigure)
+board_wake(Oid database, Oid role, TimestampTz due, Occasion occasion)
 {
 	Post *post = board_find(database, role);
 	TimestampTz now = GetCurrentTimestamp();
@@ -119,8 +119,9 @@ board_wake(Oid database, Oid role, TimestampTz due, bool reconfigure)
 		if (seat->post != post)
 			continue;
 		seat->woken = true;
-		seat->reconfigure |= reconfigure;
-		seat->rewind = Min(seat->rewind, due);
+		seat->reconfigure |= occasion == OCCASION_RECONFIGURE;
+		if (occasion != OCCASION_LOG)
+			seat->rewind = Min(seat->rewind, due);
 		if (seat->listening && !taken_care_of)
 		{
 			seat->listening = false;
@@ -175,14 +176,16 @@ board_vacate(Seat *seat, bool failed)
 		post->casualty = seat->job;
 		post->died_at = GetCurrentTimestamp();
 	}
+
+	/* Those who stay take over. */
 	if (!failed && post->due != DT_NOEND)
-		board_wake(post->database, post->role, post->due, false); /* those who stay take over */
+		board_wake(post->database, post->role, post->due, OCCASION_WORK);
 	if (failed)
 	{
 		post->failures++;
 		post->not_before =
 			GetCurrentTimestamp() + backoff_delay(&restart_backoff, post->failures, 0);
-		board_wake(post->database, post->role, DT_NOBEGIN, false);
+		board_wake(post->database, post->role, DT_NOBEGIN, OCCASION_WORK);
 	}
 	board_call_launcher();
 }

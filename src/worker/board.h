@@ -25,6 +25,14 @@
 #define BOARD_POSTS 4096
 #define BOARD_CHANNELS 32
 
+/* Why a post is woken. */
+typedef enum Occasion
+{
+	OCCASION_WORK,		  /* something is filed under the time given */
+	OCCASION_RECONFIGURE, /* that, and a table that the relay keeps in memory may have changed */
+	OCCASION_LOG,		  /* the log has grown; no queue need be searched again */
+} Occasion;
+
 typedef struct Post
 {
 	Oid database; /* InvalidOid if the entry is free */
@@ -72,6 +80,7 @@ typedef struct Board
 	Latch *launcher;
 	bool stirred;  /* an executor has left its rest since the launcher last looked */
 	bool watching; /* the launcher will look again soon, uncalled */
+	bool resurvey; /* a database may have been opened to workers */
 	uint64 tickets;
 	ConditionVariable progress[BOARD_CHANNELS]; /* by database, for SQL functions that wait */
 
@@ -94,7 +103,7 @@ extern void board_init(void);
 
 /* These need the lock, and never raise an error. */
 extern Post *board_find(Oid database, Oid role);
-extern Post *board_wake(Oid database, Oid role, TimestampTz due, bool reconfigure);
+extern Post *board_wake(Oid database, Oid role, TimestampTz due, Occasion occasion);
 extern int board_count_seats(const Post *post);
 extern bool board_is_served(const Post *post);
 extern void board_forget(Post *post);

@@ -104,7 +104,7 @@ survey(List *databases, TimestampTz now)
 		used += OidIsValid(post->database);
 	for (; databases != NIL && used < BOARD_POSTS * 3 / 4; used++)
 	{
-		board_wake(llast_oid(databases), InvalidOid, now, true);
+		board_wake(llast_oid(databases), InvalidOid, now, OCCASION_RECONFIGURE);
 		databases = list_delete_last(databases);
 	}
 	return databases;
@@ -317,7 +317,8 @@ dispatch(TimestampTz now)
 		at = wanted_at(post, now);
 		if (at <= now)
 			wants[nwants++] = (Want){post, !board_is_served(post), at};
-		else if (post->due == DT_NOEND && !is_relay(post) && !board_is_served(post))
+		else if (post->due == DT_NOEND && post->not_before <= now && !is_relay(post) &&
+				 !board_is_served(post))
 			board_forget(post);
 		else
 			next = Min(next, at);
@@ -388,6 +389,12 @@ outbox_launcher_main(Datum arg)
 		board->launcher = MyLatch;
 		reap();
 		unsurveyed = survey(unsurveyed, now);
+		if (board->resurvey)
+		{
+			board->resurvey = false;
+			next_survey = now;
+			SetLatch(MyLatch);
+		}
 		if (settings_enabled)
 			next = dispatch(GetCurrentTimestamp());
 		board->watching = board->stirred;

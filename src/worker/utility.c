@@ -3,8 +3,9 @@
  *		Utility statements that concern the workers.
  *
  * Dropping, renaming, moving or cloning a database needs it empty of sessions,
- * so our workers step aside until that transaction ends.  And the end of a
- * prepared transaction runs no callback in which to wake them.
+ * so our workers step aside until that transaction ends.  The launcher forgets a
+ * database that is closed or a template, and has to hear when that may be over.
+ * And the end of a prepared transaction runs no callback in which to wake them.
  */
 #include "postgres.h"
 
@@ -31,6 +32,7 @@
 
 static ProcessUtility_hook_type next_hook;
 static bool holding;
+static bool altered_database;
 
 static DefElem *
 find_option(List *options, const char *name)
@@ -96,6 +98,14 @@ database_to_clear(Node *statement)
 	return InvalidOid;
 }
 
+/* Of these statements, only a clone works from inside the database, and no function can run it. */
+static bool
+can_succeed_here(Node *statement, Oid database, ProcessUtilityContext context)
+{
+	return database != MyDatabaseId ||
+		   (IsA(statement, CreatedbStmt) && context == PROCESS_UTILITY_TOPLEVEL);
+}
+
 /* The statement itself waits for sessions that are on their way out. */
 static void
 clear_database(Oid database)
@@ -114,12 +124,13 @@ clear_database(Oid database)
 static void
 release_databases(XactEvent event, void *arg)
 {
-	if (!holding ||
+	if (!(holding || altered_database) ||
 		(event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE))
 		return;
 
-	holding = false;
 	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	board->resurvey |= altered_database && event == XACT_EVENT_COMMIT;
+	holding = altered_database = false;
 	board_each_post (post)
 	{
 		if (post->holder == MyProcPid)
@@ -146,13 +157,15 @@ process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 				DestReceiver *dest, QueryCompletion *completion)
 {
 	Oid database = database_to_clear(planned->utilityStmt);
+	bool alters_database = IsA(planned->utilityStmt, AlterDatabaseStmt);
 	bool wake = ends_prepared_transaction(planned->utilityStmt) && OidIsValid(catalog_extension());
 
-	if (OidIsValid(database) && database != MyDatabaseId)
+	if (OidIsValid(database) && can_succeed_here(planned->utilityStmt, database, context))
 		clear_database(database);
 
 	(next_hook ? next_hook : standard_ProcessUtility)(planned, query, read_only_tree, context,
 													  params, environment, dest, completion);
+	altered_database |= alters_database;
 	if (wake)
 		wake_for_anything();
 }

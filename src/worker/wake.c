@@ -39,14 +39,14 @@ PG_FUNCTION_INFO_V1(outbox_reconfigure);
 PG_FUNCTION_INFO_V1(outbox_wake);
 
 static Post *
-wake_locked(Oid role, TimestampTz due, bool reconfigure)
+wake_locked(Oid role, TimestampTz due, Occasion occasion)
 {
 	Post *post;
 
 	if (board == NULL)
 		return NULL;
 	LWLockAcquire(board->lock, LW_EXCLUSIVE);
-	post = board_wake(MyDatabaseId, role, due, reconfigure);
+	post = board_wake(MyDatabaseId, role, due, occasion);
 	if (post && role == WAKE_RELAY && due <= GetCurrentTimestamp())
 		pg_atomic_write_u32(&post->signalled, 1);
 	LWLockRelease(board->lock);
@@ -56,7 +56,7 @@ wake_locked(Oid role, TimestampTz due, bool reconfigure)
 void
 wake_now(Oid role, TimestampTz due)
 {
-	wake_locked(role, due, false);
+	wake_locked(role, due, OCCASION_WORK);
 }
 
 /*
@@ -76,7 +76,7 @@ wake_relay(void)
 		if (post->database == MyDatabaseId)
 			return;
 	}
-	post = wake_locked(WAKE_RELAY, GetCurrentTimestamp(), false);
+	post = wake_locked(WAKE_RELAY, GetCurrentTimestamp(), OCCASION_LOG);
 }
 
 static void
@@ -87,7 +87,7 @@ at_transaction_end(XactEvent event, void *arg)
 	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT)
 	{
 		if (pending.reconfigure && event == XACT_EVENT_COMMIT)
-			wake_locked(WAKE_RELAY, GetCurrentTimestamp(), true);
+			wake_locked(WAKE_RELAY, GetCurrentTimestamp(), OCCASION_RECONFIGURE);
 		else if (pending.log)
 			wake_relay();
 		foreach (cell, pending.calls)
@@ -138,7 +138,7 @@ wake_for_log(void)
 void
 wake_for_anything(void)
 {
-	wake_locked(WAKE_RELAY, DT_NOBEGIN, true);
+	wake_locked(WAKE_RELAY, DT_NOBEGIN, OCCASION_RECONFIGURE);
 	wake_announce();
 }
 

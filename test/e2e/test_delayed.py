@@ -3,7 +3,7 @@
 import pytest
 
 from harness import wait_until
-from logs import AT_ONCE, arrived, let_relay_work, publish, retained, subscribe
+from logs import AT_ONCE, arrived, let_relay_work, publish, retained, subscribe, terminate
 
 
 def test_messages_take_their_place_when_due(db, receiver):
@@ -78,3 +78,19 @@ def test_message_falls_due_while_somebody_holds_it(db, statement, ends, released
     else:
         let_relay_work(db)
         assert retained(db) == ["tick", "tick"]
+
+
+def test_relay_does_not_walk_cancelled_messages_at_every_commit(db, receiver):
+    subscribe(db, receiver)
+    db.connect().sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    ids = db.column(
+        "SELECT outbox.publish('t', '1', deliver_at => now() + '1 h') FROM generate_series(1, 1000)"
+    )
+    db.sql("SELECT outbox.cancel(id) FROM unnest(%s::uuid[]) id", [ids])
+    for n in range(30):
+        publish(db, "t")
+        receiver.wait_for(n + 1)
+
+    terminate(db, "relay")  # It reports its statistics as it goes.
+    walked = "SELECT idx_tup_read FROM pg_stat_all_indexes WHERE indexrelname = 'delayed_due'"
+    assert db.one(walked) < 5000

@@ -1,5 +1,7 @@
 """Workers come back when they are ended, share a stock server, and step aside for DDL."""
 
+import time
+
 import psycopg
 import pytest
 
@@ -224,6 +226,44 @@ def test_workers_step_aside_for_anybody_who_clones_a_new_template(server, busy):
     server.admin.sql("CREATE ROLE stranger LOGIN CREATEDB")
     server.admin.connect(user="stranger").sql(f"CREATE DATABASE clone TEMPLATE {busy.name}")
     assert server.database("clone").column("SELECT topic FROM outbox.messages") == ["hung"]
+
+
+def test_workers_step_aside_for_a_clone_made_from_inside(busy, receiver):
+    busy.sql(f"CREATE DATABASE clone TEMPLATE {busy.name}")
+    assert arrived(receiver, 2) == ["hung", "hung"]
+
+
+@pytest.mark.parametrize(("option", "shut"), [("ALLOW_CONNECTIONS", False), ("IS_TEMPLATE", True)])
+def test_backlog_drains_when_a_database_is_opened_again(make_server, receiver, option, shut):
+    server = make_server({"log_min_messages": "debug1"})
+    db = server.create_database()
+    subscribe(db, receiver)
+    receiver.answer_next(Hang())
+    publish(db, "hung")
+    receiver.wait_for(1)
+    oid = db.one("SELECT oid FROM pg_database WHERE datname = current_database()")
+    server.admin.sql(f"ALTER DATABASE {db.name} {option} {shut}")
+
+    # Opened while the launcher is still trying, it would be found without being told.
+    position = server.log_position()
+    terminate(db, "relay")
+    gone = f'unregistering background worker "outbox_saga relay for database {oid}"'
+    wait_until(lambda: server.log(position).count(gone) >= 2)
+    server.admin.sql(f"ALTER DATABASE {db.name} {option} {not shut}")
+    assert arrived(receiver, 2) == ["hung", "hung"]
+
+
+def test_sagas_started_during_a_pause_do_not_cost_a_process_each(make_server):
+    db = make_server({"log_min_messages": "debug1"}).create_database()
+    db.sql("""
+        CREATE FUNCTION nothing(jsonb) RETURNS void LANGUAGE sql AS '';
+        SELECT saga.define('s', ARRAY[saga.step('a', saga.call('nothing'))]), outbox.pause_all()
+    """)
+
+    began = time.monotonic()
+    while db.server.log().count('starting background worker process "outbox_saga executor') < 3:
+        db.sql("SELECT saga.start('s'), pg_sleep(0.02)")
+    assert time.monotonic() - began >= 1  # Half a second between two of them.
 
 
 def test_refused_drop_disturbs_no_worker(server, busy):
