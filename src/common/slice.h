@@ -6,6 +6,7 @@
 #define OUTBOX_SAGA_SLICE_H
 
 #include "lib/stringinfo.h"
+#include "mb/pg_wchar.h"
 #include "parser/scansup.h"
 #include "utils/builtins.h"
 
@@ -58,6 +59,26 @@ static inline bool
 slice_is(Slice slice, const char *string)
 {
 	return slice_equals(slice, slice_of_cstring(string));
+}
+
+static inline bool
+slice_is_in_any_case(Slice slice, const char *string)
+{
+	return slice.len == (int) strlen(string) && pg_strncasecmp(slice.data, string, slice.len) == 0;
+}
+
+/* The arguments of "%.*s" for as much as an error should quote. */
+#define slice_excerpt(slice) pg_mbcliplen((slice).data, (slice).len, 60), (slice).data
+
+/* The bytes that a client in UTF-8 has sent for this text.  Needs a transaction. */
+static inline Slice
+slice_as_utf8(Slice slice)
+{
+	const char *converted = GetDatabaseEncoding() == PG_SQL_ASCII
+								? slice.data
+								: pg_server_to_any(slice.data, slice.len, PG_UTF8);
+
+	return converted == slice.data ? slice : slice_of_cstring(converted);
 }
 
 /* Without ASCII white space at either end. */

@@ -6,7 +6,7 @@
 #define OUTBOX_SAGA_ENDPOINT_H
 
 #include "destination/format.h"
-#include "destination/signature.h"
+#include "common/signature.h"
 #include "destination/template.h"
 #include "destination/transfer.h"
 

@@ -48,7 +48,7 @@ envelope_write_sequence(StringInfo out, int64 seq)
 	char digits[MAXINT8LEN + 1];
 	int len = pg_lltoa(seq, digits);
 
-	appendBinaryStringInfo(out, "00000000000000000000", ENVELOPE_SEQUENCE_DIGITS - len);
+	appendBinaryStringInfo(out, "00000000000000000000", MESSAGE_SEQUENCE_DIGITS - len);
 	appendBinaryStringInfo(out, digits, len);
 }
 

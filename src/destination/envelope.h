@@ -7,9 +7,6 @@
 
 #include "log/message.h"
 
-/* Enough for any bigint, so that the order of the text is the order of the log. */
-#define ENVELOPE_SEQUENCE_DIGITS 20
-
 /* The JSON format of CloudEvents 1.0, in the database's encoding. */
 extern void envelope_write(StringInfo out, const Message *message);
 extern void envelope_write_batch(StringInfo out, const Message **messages, int count);

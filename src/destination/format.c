@@ -12,7 +12,7 @@
 #include "destination/field.h"
 #include "destination/format.h"
 #include "destination/percent.h"
-#include "destination/signature.h"
+#include "common/signature.h"
 #include "log/attributes.h"
 
 /* Up to here a copy is cheaper, since the request then leaves in one write. */

@@ -16,7 +16,6 @@
 #include "utils/timestamp.h"
 
 #include "common/json.h"
-#include "destination/envelope.h"
 #include "inbox/cloudevent.h"
 #include "log/attributes.h"
 
@@ -24,9 +23,6 @@
 #define MAX_ATTRIBUTE_BYTES 32768
 #define MAX_MEMBERS 4096
 #define MAX_NAME_BYTES 8192
-
-#define EXCERPT_BYTES 60
-#define excerpt(slice) pg_mbcliplen((slice).data, (slice).len, EXCERPT_BYTES), (slice).data
 
 /* The members that do not simply become attributes. */
 typedef enum Member
@@ -106,7 +102,7 @@ fold_name(Reader *reader, Slice name)
 			folded[len++] = (char) c;
 	}
 	if (len == 0)
-		refuse(errmsg("invalid attribute name \"%.*s\"", excerpt(name)),
+		refuse(errmsg("invalid attribute name \"%.*s\"", slice_excerpt(name)),
 			   errhint("Name attributes with ASCII letters and digits, as in \"tenantid\"."));
 	reader->has_folded |= !slice_equals(name, (Slice){folded, len});
 	return (Slice){folded, len};
@@ -115,7 +111,7 @@ fold_name(Reader *reader, Slice name)
 static void
 refuse_twice(Slice name)
 {
-	refuse(errmsg("attribute \"%.*s\" is given twice", excerpt(name)),
+	refuse(errmsg("attribute \"%.*s\" is given twice", slice_excerpt(name)),
 		   errhint("Names are folded to lower case, and keep only their letters and digits."));
 }
 
@@ -190,7 +186,7 @@ optional_text(Reader *reader, Member member, int max_bytes)
 	content = json_value_text(value);
 	if (value->type != jbvString && value->type != jbvNumeric)
 		refuse(errmsg("attribute \"%s\" must be a string, not %.*s", member_names[member].data,
-					  excerpt(content)),
+					  slice_excerpt(content)),
 			   errhint("Pass a CloudEvent in its JSON format."));
 	if (content.len > max_bytes)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
@@ -215,7 +211,7 @@ static void
 check_version(Slice version)
 {
 	if (!slice_is(version, "1.0") && !slice_is(version, "0.3"))
-		refuse(errmsg("unknown specversion \"%.*s\"", excerpt(version)),
+		refuse(errmsg("unknown specversion \"%.*s\"", slice_excerpt(version)),
 			   errhint("Send CloudEvents of version \"1.0\"."));
 }
 
@@ -267,7 +263,7 @@ parse_time(Slice given)
 			return time;
 	}
 	ereport(ERROR, errcode(ERRCODE_INVALID_DATETIME_FORMAT),
-			errmsg("invalid time \"%.*s\"", excerpt(given)),
+			errmsg("invalid time \"%.*s\"", slice_excerpt(given)),
 			errhint("Write it as in RFC 3339: \"2026-04-05T17:31:00Z\"."));
 }
 
@@ -305,8 +301,8 @@ find_encoded_data(Reader *reader)
 			   errhint("Leave one of them out."));
 	if (encoded.data || encoding.data == NULL)
 		return encoded;
-	if (pg_strcasecmp(slice_to_cstring(encoding), "base64") != 0)
-		refuse(errmsg("unknown datacontentencoding \"%.*s\"", excerpt(encoding)),
+	if (!slice_is_in_any_case(encoding, "base64"))
+		refuse(errmsg("unknown datacontentencoding \"%.*s\"", slice_excerpt(encoding)),
 			   errhint("Send bytes in \"data_base64\"."));
 	return optional_text(reader, MEMBER_DATA, JSON_MAX_BYTES);
 }
@@ -362,7 +358,7 @@ is_canonical_uuid(Slice id)
 static bool
 is_log_position(Slice sequence)
 {
-	return sequence.len == ENVELOPE_SEQUENCE_DIGITS && sequence.data[0] == '0';
+	return sequence.len == MESSAGE_SEQUENCE_DIGITS && sequence.data[0] == '0';
 }
 
 static void

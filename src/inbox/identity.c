@@ -9,28 +9,16 @@
 
 #include "common/cryptohash.h"
 #include "common/sha1.h"
-#include "mb/pg_wchar.h"
 
 #include "inbox/identity.h"
 
 #define URL_NAMESPACE "6ba7b811-9dad-11d1-80b4-00c04fd430c8"
 #define CONSUMER_NAMESPACE "0c1f6a0e-5b7d-4c53-9a44-7e2d81b3f6c9"
 
-static Slice
-in_utf8(Slice name)
-{
-	const char *converted;
-
-	if (GetDatabaseEncoding() == PG_SQL_ASCII)
-		return name;
-	converted = pg_server_to_any(name.data, name.len, PG_UTF8);
-	return converted == name.data ? name : slice_of_cstring(converted);
-}
-
 static pg_uuid_t
 derive(pg_uuid_t space, Slice name)
 {
-	Slice bytes = in_utf8(name);
+	Slice bytes = slice_as_utf8(name);
 	pg_cryptohash_ctx *hash = pg_cryptohash_create(PG_SHA1);
 	uint8 digest[SHA1_DIGEST_LENGTH];
 	pg_uuid_t id;

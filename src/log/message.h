@@ -11,6 +11,9 @@
 #define MESSAGE_MAX_TOPIC_BYTES 255
 #define MESSAGE_MAX_KEY_BYTES 8192
 
+/* A position as text is padded to this, so that the order of the text is that of the log. */
+#define MESSAGE_SEQUENCE_DIGITS 20
+
 /* The letters are stored. */
 typedef enum MessageOrigin
 {

@@ -9,7 +9,7 @@
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 
-#include "destination/signature.h"
+#include "common/signature.h"
 
 #define PREFIX "whsec_"
 #define SEPARATORS ", \t\r\n"
@@ -114,4 +114,46 @@ signature_write(StringInfo out, const SignatureKeys *keys, Slice id, Slice times
 		signature_write_base64(out, (Slice){(char *) digest, sizeof(digest)});
 	}
 	pfree(prefix);
+}
+
+static Slice
+take_word(const char **at)
+{
+	Slice word = {*at, (int) strcspn(*at, " ")};
+
+	*at += word.len + strspn(*at + word.len, " ");
+	return word;
+}
+
+/* Whether "given" is "expected", or that and the comma with which header lines are joined. */
+static bool
+matches_in_constant_time(Slice given, Slice expected)
+{
+	volatile uint8 difference = 0;
+
+	if (given.len != expected.len &&
+		(given.len != expected.len + 1 || given.data[expected.len] != ','))
+		return false;
+	for (int i = 0; i < expected.len; i++)
+		difference |= given.data[i] ^ expected.data[i];
+	return difference == 0;
+}
+
+bool
+signature_holds(Slice header, const SignatureKeys *keys, Slice id, Slice timestamp, Slice body)
+{
+	const char *given = slice_to_cstring(header);
+	StringInfoData valid;
+	bool holds = false;
+
+	initStringInfo(&valid);
+	signature_write(&valid, keys, id, timestamp, &body, 1);
+	for (const char *next_valid = valid.data; *next_valid;)
+	{
+		Slice expected = take_word(&next_valid);
+
+		for (const char *next_given = given; *next_given;)
+			holds |= matches_in_constant_time(take_word(&next_given), expected);
+	}
+	return holds;
 }

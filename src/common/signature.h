@@ -25,6 +25,10 @@ extern SignatureKeys signature_parse_keys(const char *secrets);
 extern void signature_write(StringInfo out, const SignatureKeys *keys, Slice id, Slice timestamp,
 							const Slice *body, int pieces);
 
+/* Does that header's value hold a signature by any of the keys?  Its timing reveals none. */
+extern bool signature_holds(Slice header, const SignatureKeys *keys, Slice id, Slice timestamp,
+							Slice body);
+
 /* HMAC-SHA256 of a prefix and the pieces after it.  Needs no transaction. */
 extern void signature_hmac(Slice key, Slice prefix, const Slice *pieces, int count,
 						   uint8 digest[PG_SHA256_DIGEST_LENGTH]);
