@@ -166,11 +166,17 @@ work_in_database(Relay *relay, TimestampTz now)
 	worker_commit();
 }
 
+static int
+shortest_retention(void)
+{
+	return Min(settings_log_retention, settings_inbox_retention);
+}
+
 /* A segment is filled for a quarter of the retention, so look twice as often as that. */
 static void
 maintain(Relay *relay, TimestampTz now)
 {
-	int64 period = Max(SECONDS(1), Min(SECONDS(settings_log_retention) / 8, SECONDS(600)));
+	int64 period = Max(SECONDS(1), Min(SECONDS(shortest_retention()) / 8, SECONDS(600)));
 	bool did_something;
 
 	worker_begin();
@@ -178,7 +184,7 @@ maintain(Relay *relay, TimestampTz now)
 					DatumGetBool(query_value("SELECT outbox._maintain_step()", 0, NULL, NULL));
 	worker_commit();
 	relay->maintain_at = now + (did_something ? MILLISECONDS(10) : period);
-	relay->maintained_for = settings_log_retention;
+	relay->maintained_for = shortest_retention();
 }
 
 static void
@@ -192,7 +198,7 @@ take_news(Relay *relay, TimestampTz now)
 		relay->frontier_at = Min(relay->frontier_at, Max(now, relay->nap_until));
 	if (news.leave || !settings_enabled)
 		fleet_wind_down(!settings_enabled, now);
-	if (relay->maintained_for != settings_log_retention)
+	if (relay->maintained_for != shortest_retention())
 		relay->maintain_at = now;
 }
 

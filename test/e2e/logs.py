@@ -1,5 +1,8 @@
 """What the tests of the log and of the workers have in common."""
 
+import os
+import signal
+
 from harness import wait_until
 
 # Seconds.  Well under the relay's own poll, so only a wake-up gets a message there in time.
@@ -68,3 +71,21 @@ def terminate(db, kind):
     pid = wait_until(lambda: workers(db, kind))[0]
     db.server.admin.sql("SELECT pg_terminate_backend(%s)", [pid])
     wait_until(lambda: pid not in workers(db, kind))
+
+
+class WalWriterStopped:
+    """Nothing flushes an asynchronous commit by itself; the block ends in a crash."""
+
+    def __init__(self, server):
+        self.server = server
+        self.pid = wait_until(
+            lambda: server.admin.column(
+                "SELECT pid FROM pg_stat_activity WHERE wait_event ILIKE 'WalWriterMain'"
+            )
+        )[0]
+
+    def __enter__(self):
+        os.kill(self.pid, signal.SIGSTOP)
+
+    def __exit__(self, *exception):
+        self.server.kill_backend(self.pid)

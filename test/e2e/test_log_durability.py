@@ -1,7 +1,5 @@
 """No reader and no receiver gets a message that a crash or a failover could take back."""
 
-import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -9,6 +7,7 @@ import pytest
 
 from harness import wait_until
 from logs import (
+    WalWriterStopped,
     arrived,
     head,
     let_relay_work,
@@ -24,24 +23,6 @@ READERS = {
     "messages": "SELECT topic FROM outbox.messages LIMIT 1",
     "poll": "SELECT topic FROM outbox.poll('pull', 1)",
 }
-
-
-class WalWriterStopped:
-    """Nothing flushes an asynchronous commit by itself; the block ends in a crash."""
-
-    def __init__(self, server):
-        self.server = server
-        self.pid = wait_until(
-            lambda: server.admin.column(
-                "SELECT pid FROM pg_stat_activity WHERE wait_event ILIKE 'WalWriterMain'"
-            )
-        )[0]
-
-    def __enter__(self):
-        os.kill(self.pid, signal.SIGSTOP)
-
-    def __exit__(self, *exception):
-        self.server.kill_backend(self.pid)
 
 
 @pytest.mark.parametrize("reader", [None, *READERS])
