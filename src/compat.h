@@ -81,12 +81,14 @@
 #define compat_index_beginscan(rel, index, snapshot, nkeys)                                        \
 	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
 #define compat_attribute_is_virtual(form) ((form)->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
+#define compat_expand_generated(node, rel, varno) expand_generated_columns_in_expr(node, rel, varno)
 #define COMPAT_EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count
 #define COMPAT_EXECUTOR_RUN_ARGUMENTS query, direction, count
 #else
 #define compat_index_beginscan(rel, index, snapshot, nkeys)                                        \
 	index_beginscan(rel, index, snapshot, nkeys, 0)
 #define compat_attribute_is_virtual(form) false
+#define compat_expand_generated(node, rel, varno) (node)
 #define COMPAT_EXECUTOR_RUN_PARAMETERS                                                             \
 	QueryDesc *query, ScanDirection direction, uint64 count, bool once
 #define COMPAT_EXECUTOR_RUN_ARGUMENTS query, direction, count, once

@@ -13,7 +13,7 @@
 #include "common/arguments.h"
 #include "log/message.h"
 
-#define ROW_COMES_AND_GOES (TRIGGER_TYPE_INSERT | TRIGGER_TYPE_DELETE)
+#define ROW_EVENTS (TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE)
 
 PG_FUNCTION_INFO_V1(outbox_capture);
 PG_FUNCTION_INFO_V1(outbox_uncapture);
@@ -29,6 +29,7 @@ typedef enum CaptureArgument
 	ARG_CONDITION,
 	ARG_BIG_NUMBERS_AS_TEXT,
 	ARG_REPLICATED,
+	ARG_SPLIT_KEY_CHANGES,
 } CaptureArgument;
 
 static const struct
@@ -133,6 +134,15 @@ check_key(List *key, List *excluded)
 					errhint("Name other columns in \"key\", or pass '{}' for no key."));
 }
 
+static void
+check_splittable(int events)
+{
+	if ((events & ROW_EVENTS) != ROW_EVENTS)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("cannot split key changes unless inserts, updates and deletes are captured"),
+				errhint("Add them to \"operations\", or leave out \"split_key_changes\"."));
+}
+
 static List *
 read_options(FunctionCallInfo fcinfo, Relation rel, int events)
 {
@@ -152,8 +162,11 @@ read_options(FunctionCallInfo fcinfo, Relation rel, int events)
 		options = options_add(options, OPTION_FLAG, FLAG_NO_KEY);
 	if (DatumGetBool(arguments_require(fcinfo, ARG_BIG_NUMBERS_AS_TEXT, "big_numbers_as_text")))
 		options = options_add(options, OPTION_FLAG, FLAG_BIG_NUMBERS_AS_TEXT);
-	if ((events & ROW_COMES_AND_GOES) == ROW_COMES_AND_GOES)
+	if (DatumGetBool(arguments_require(fcinfo, ARG_SPLIT_KEY_CHANGES, "split_key_changes")))
+	{
+		check_splittable(events);
 		options = options_add(options, OPTION_FLAG, FLAG_SPLIT_KEY_CHANGES);
+	}
 	return options;
 }
 

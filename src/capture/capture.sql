@@ -10,7 +10,8 @@ CREATE FUNCTION outbox.capture(source regclass, topic text DEFAULT NULL, key tex
                                columns text[] DEFAULT NULL, exclude text[] DEFAULT NULL,
                                condition text DEFAULT NULL,
                                big_numbers_as_text boolean DEFAULT false,
-                               replicated boolean DEFAULT false)
+                               replicated boolean DEFAULT false,
+                               split_key_changes boolean DEFAULT false)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_capture';
 COMMENT ON FUNCTION outbox.capture IS
     'Publishes each change to a table as <topic>.insert, .update, .delete or .truncate.';

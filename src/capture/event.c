@@ -14,6 +14,7 @@
 
 #include "capture/cache.h"
 #include "capture/column.h"
+#include "capture/condition.h"
 #include "capture/options.h"
 #include "capture/order.h"
 #include "capture/triggers.h"
@@ -80,18 +81,15 @@ choose_columns(TupleDesc desc, List *options)
 }
 
 /* ALTER TABLE may have dropped key columns, or made an excluded one part of the primary key. */
-static void
-choose_key(Capture *capture, TupleDesc desc, Oid root, List *options)
+static List *
+choose_key(TupleDesc desc, Oid root, List *options)
 {
 	List *excluded = options_values(options, OPTION_EXCLUDE);
-	List *primary = column_primary_key(root);
 	List *names = list_difference(options_values(options, OPTION_KEY), excluded);
 
 	if (column_find_all(desc, names) == NIL && !options_have_flag(options, FLAG_NO_KEY))
-		names = list_difference(primary, excluded);
-	capture->key = column_find_all(desc, names);
-	capture->splits_key_changes = options_have_flag(options, FLAG_SPLIT_KEY_CHANGES) &&
-								  list_difference(names, primary) == NIL;
+		names = list_difference(column_primary_key(root), excluded);
+	return column_find_all(desc, names);
 }
 
 static Capture *
@@ -115,7 +113,8 @@ make_capture(Relation rel, Oid root, List *options)
 		capture->heads[i] = slice_of_buffer(&head);
 	}
 	capture->columns = choose_columns(RelationGetDescr(rel), options);
-	choose_key(capture, RelationGetDescr(rel), root, options);
+	capture->key = choose_key(RelationGetDescr(rel), root, options);
+	capture->splits_key_changes = options_have_flag(options, FLAG_SPLIT_KEY_CHANGES);
 	return capture;
 }
 
@@ -215,7 +214,6 @@ publish_update(const Capture *capture, TriggerData *trigger)
 	bool key_changed = !slice_equals(key, column_key(capture->key, trigger->tg_trigslot));
 	StringInfoData payload;
 
-	/* Delivery keeps order within a key, so each of the two keys needs an event of its own. */
 	if (key_changed && capture->splits_key_changes)
 	{
 		publish_delete(capture, rel, trigger->tg_trigslot, trigger->tg_trigtuple);
@@ -290,9 +288,14 @@ Datum
 outbox_capture_trigger(PG_FUNCTION_ARGS)
 {
 	TriggerData *trigger = triggers_called(fcinfo);
-	const Capture *capture = cache_get(trigger, build_capture);
 	Relation rel = trigger->tg_relation;
+	const Capture *capture;
 
+	/* This comes first, since the cache's entry would not outlast user code. */
+	if (!condition_holds(fcinfo))
+		return PointerGetDatum(NULL);
+
+	capture = cache_get(trigger, build_capture);
 	truncated.relid = InvalidOid;
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
 		publish_insert(capture, rel, trigger->tg_trigslot, trigger->tg_trigtuple);

@@ -111,18 +111,22 @@ def test_upsert_merge_copy_and_cascades_publish_one_event_per_real_change(db):
     ]
 
 
-@pytest.mark.parametrize(
-    ("operations", "expected"),
-    [
-        ("insert,update,delete", [("orders.delete", "1"), ("orders.insert", "2")]),
-        ("update", [("orders.update", "2")]),
-    ],
-)
-def test_a_changed_primary_key_ends_one_row_and_begins_another(orders, operations, expected):
-    orders.sql("INSERT INTO orders VALUES (1)")
-    orders.sql("SELECT outbox.capture('orders', operations => %s)", [operations.split(",")])
+def test_a_changed_key_is_one_update_under_the_new_key(orders):
+    orders.sql("INSERT INTO orders VALUES (1); SELECT outbox.capture('orders', columns => '{id}')")
     orders.sql("UPDATE orders SET id = 2")
-    assert topics(orders) == expected
+    assert events(orders) == [("orders.update", "2", {"id": 1}, {"id": 2})]
+
+
+@pytest.mark.parametrize(("key", "old", "new"), [(None, "1", "2"), (["status"], "new", "paid")])
+def test_a_changed_key_can_end_one_row_and_begin_another(orders, key, old, new):
+    orders.sql("INSERT INTO orders VALUES (1, 'new')")
+    orders.sql("SELECT outbox.capture('orders', key => %s, split_key_changes => true)", [key])
+    orders.sql("UPDATE orders SET id = 2, status = 'paid'; UPDATE orders SET secret = 's'")
+    assert topics(orders) == [
+        ("orders.delete", old),
+        ("orders.insert", new),
+        ("orders.update", new),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -131,6 +135,9 @@ def test_a_changed_primary_key_ends_one_row_and_begins_another(orders, operation
         ("status = 'paid' -- comment", ["insert 2", "update 1", "delete 1", "delete 2"]),
         ("NEW.status = 'paid'", ["insert 2", "update 1"]),
         ("old.status IS DISTINCT FROM 'paid'", ["insert 1", "insert 2", "update 1"]),
+        ("old IS DISTINCT FROM new AND id = 1 OR false", ["insert 1", "update 1", "delete 1"]),
+        ("true OR id = 1", ["insert 1", "insert 2", "update 1", "delete 1", "delete 2"]),
+        ("false", []),
     ],
 )
 def test_condition_picks_rows_through_a_rename_and_a_restore(orders, condition, expected):
@@ -140,6 +147,54 @@ def test_condition_picks_rows_through_a_rename_and_a_restore(orders, condition, 
         db.sql("""INSERT INTO orders VALUES (1, 'new'), (2, 'paid');
                   UPDATE orders SET state = 'paid'; DELETE FROM orders""")
         assert [f"{topic[7:]} {key}" for topic, key in topics(db)] == expected
+
+
+def warnings_of(connection):
+    warnings = []
+    connection.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+    return warnings
+
+
+@pytest.mark.parametrize("condition", ["status::int > 5", "is_large(orders => new)"])
+def test_a_row_for_which_the_condition_raises_is_written_and_published(orders, condition):
+    orders.sql("""CREATE FUNCTION is_large(orders orders) RETURNS bool LANGUAGE sql
+                      AS 'SELECT orders.status::int > 5 FROM generate_series(1, 1)'""")
+    orders.sql("SELECT outbox.capture('orders', condition => %s)", [condition])
+    warnings = warnings_of(orders.conn)
+    orders.sql("INSERT INTO orders VALUES (1, '1'), (2, 'x'), (3, '2'), (4, 'y'), (5, '9')")
+    assert orders.one("SELECT count(*) FROM orders") == 5
+    assert [key for _, key in topics(orders)] == ["2", "4", "5"]
+    assert warnings == [
+        'could not evaluate the capture condition of table "orders": '
+        'invalid input syntax for type integer: "x"'
+    ]
+
+
+@pytest.mark.parametrize(("condition", "cause"), [("id = 1 / 0", "zero"), ("no()", "permission")])
+def test_a_condition_that_cannot_even_start_fails_no_write(orders, condition, cause):
+    orders.sql("""CREATE FUNCTION no() RETURNS bool RETURN false;
+                  REVOKE ALL ON FUNCTION no FROM PUBLIC;
+                  CREATE ROLE writer; GRANT INSERT ON orders TO writer""")
+    orders.sql("SELECT outbox.capture('orders', condition => %s)", [condition])
+    writer = restored_copy(orders, "--schema-only").connect(options="-c role=writer")
+    warnings = warnings_of(writer)
+    writer.sql("INSERT INTO orders VALUES (1); SET ROLE NONE")
+    assert topics(writer) == [("orders.insert", "1")]
+    assert cause in warnings[0]
+
+
+def test_a_cancel_during_the_condition_still_ends_the_statement(orders):
+    orders.sql("SELECT outbox.capture('orders', condition => 'pg_sleep(60) IS NULL')")
+    with pytest.raises(errors.QueryCanceled):
+        orders.connect(options="-c statement_timeout=200").sql("INSERT INTO orders VALUES (1)")
+
+
+def test_condition_follows_a_partition_whose_columns_differ(sales):
+    sales.sql("""SELECT outbox.capture('sales', condition => 'total > coalesce(old.total, 5)');
+                 CREATE TABLE sales_us (total int, region text NOT NULL, id int NOT NULL);
+                 ALTER TABLE sales ATTACH PARTITION sales_us FOR VALUES IN ('us');
+                 INSERT INTO sales VALUES (9, 'us', 1), (1, 'us', 9); UPDATE sales SET total = 3""")
+    assert topics(sales) == [("sales.insert", '[1,"us"]'), ("sales.update", '[9,"us"]')]
 
 
 def test_a_column_in_the_condition_cannot_be_dropped_unawares(orders):
@@ -162,6 +217,7 @@ def test_a_column_in_the_condition_cannot_be_dropped_unawares(orders):
         ("'orders', columns => '{}'", "22023", "columns"),
         ("'orders', operations => '{upsert}'", "22023", "upsert"),
         ("'orders', operations => '{}'", "22023", "operations"),
+        ("'orders', operations => '{update}', split_key_changes => true", "22023", "split"),
         ("'orders', condition => ''", "42601", "single expression"),
         ("'orders', condition => 'true; DROP TABLE orders'", "42601", "syntax"),
         ("'orders', condition => 'true FROM pg_class'", "42601", "single expression"),

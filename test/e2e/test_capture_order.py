@@ -8,16 +8,22 @@ import pytest
 from psycopg import errors
 
 
+def primary_key(row):
+    return row["id"], row.get("part")
+
+
 def assert_rebuilds(db, *, by_key=False):
     """Replays the log strictly: each event must start from the row as the last one left it."""
     table = {}
     order = "md5(key), seq" if by_key else "seq"
-    for key, old, new in db.sql(
-        f"SELECT key, payload->'old', payload->'new' FROM outbox.messages ORDER BY {order}"
+    for old, new in db.sql(
+        f"SELECT payload->'old', payload->'new' FROM outbox.messages ORDER BY {order}"
     ):
-        assert table.pop(key, None) == old
+        if old:
+            assert table.pop(primary_key(old)) == old
         if new:
-            table[key] = new
+            assert primary_key(new) not in table
+            table[primary_key(new)] = new
     rows = db.column("SELECT to_jsonb(t) FROM t")
     assert sorted(table.values(), key=str) == sorted(rows, key=str)
 
@@ -141,13 +147,13 @@ def write_at_random(session, rng):
                     session.sql(query)
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
-def test_random_concurrent_writes_can_be_replayed(db, seed):
+@pytest.mark.parametrize(("seed", "split"), [(1, False), (2, False), (3, True), (4, True)])
+def test_random_concurrent_writes_can_be_replayed(db, seed, split):
     db.sql("""CREATE TABLE t (id int, part int, n int, PRIMARY KEY (id, part))
                   PARTITION BY LIST (part);
               CREATE TABLE t0 PARTITION OF t FOR VALUES IN (0);
-              CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);
-              SELECT outbox.capture('t')""")
+              CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1)""")
+    db.sql("SELECT outbox.capture('t', split_key_changes => %s)", [split])
     add_trigger(
         db,
         "AFTER INSERT OR UPDATE ON t FOR EACH ROW WHEN (NEW.n % 3 = 0)",
@@ -159,4 +165,5 @@ def test_random_concurrent_writes_can_be_replayed(db, seed):
 
     assert db.one("SELECT count(*) FROM outbox.messages") > 500
     assert_rebuilds(db)
-    assert_rebuilds(db, by_key=True)
+    if split:
+        assert_rebuilds(db, by_key=True)
