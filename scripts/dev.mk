@@ -39,8 +39,8 @@ demo: deps-demo
 bench-quick: deps-bench
 	@PYTHONPATH=scripts $(TOOLS)/python bench/quick.py $(BENCH_ARGS)
 
-.PHONY: test test-regress test-pgtap test-isolation test-e2e
-test: test-regress test-pgtap test-isolation test-e2e
+.PHONY: test test-regress test-pgtap test-isolation test-model test-e2e
+test: test-regress test-pgtap test-isolation test-model test-e2e
 
 test-regress: deps-test
 	$(if $(REGRESS),$(WITH_TEST_CLUSTER) \
@@ -52,6 +52,9 @@ test-pgtap: deps-test
 test-isolation: deps-test
 	$(if $(ISOLATION),$(WITH_TEST_CLUSTER) \
 		$(MAKE) -s installcheck REGRESS= || { cat output_iso/regression.diffs; false; })
+
+test-model: deps-test
+	CC="$(CC)" $(TOOLS)/pytest test/model $(PYTEST_ARGS)
 
 test-e2e: deps-test
 	$(TOOLS)/pytest $(PYTEST_ARGS)
@@ -101,7 +104,7 @@ lint-sql:
 
 # An object in build/lint stands for a source file that passed both checks.
 LINT_CPPFLAGS = -isystem $(includedir_server) $(filter-out -I$(includedir_server),$(CPPFLAGS))
-lint-c: $(patsubst %.c,build/lint/%.o,$(wildcard $(filter src/%.c,$(FILES))))
+lint-c: $(patsubst %.c,build/lint/%.o,$(wildcard $(filter src/%.c test/model/%.c,$(FILES))))
 build/lint/%.o: %.c $(HEADER_FILES) .clang-tidy build/pg_config.out
 	@echo "clang-tidy, $(CC) -Werror: $<"
 	@mkdir -p $(@D)

@@ -41,7 +41,8 @@ typedef struct PlanStep
 
 /*
  * A definition, as far as it bears on the order of things.  Steps with no
- * action come first, each in a stage of its own.
+ * action come first, each in a stage of its own; the caller lets them succeed
+ * or skips them before any other event.
  */
 typedef struct SagaPlan
 {
