@@ -59,6 +59,15 @@ BEGIN
         RETURN NULL;
     END IF;
     PERFORM saga._check_action(action);
+    IF action.kind = 'command' THEN
+        PERFORM saga._require_participant(action.participant);
+        IF (SELECT prorettype = 'void'::regtype FROM pg_proc
+            WHERE oid = to_regprocedure(action.routine || '(jsonb)')) THEN
+            RAISE wrong_object_type USING
+                MESSAGE = format('routine %s returns no payload', action.routine),
+                HINT = 'Name a function that returns jsonb or json.';
+        END IF;
+    END IF;
     RETURN jsonb_strip_nulls(to_jsonb(action) || jsonb_build_object(
         'role', CASE WHEN action.routine IS NOT NULL
                      THEN outbox._routine_role(action.routine, 'jsonb', run_as) END));

@@ -1,15 +1,17 @@
 /*
  * attempt.c
- *		One try at a local action or compensation.
+ *		One try at an action or a compensation.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "funcapi.h"
+#include "utils/timestamp.h"
 
 #include "common/json.h"
 #include "log/attributes.h"
 #include "saga/attempt.h"
+#include "saga/command.h"
 
 PG_FUNCTION_INFO_V1(saga_current);
 
@@ -54,20 +56,14 @@ holds(Datum condition, Datum data)
 	return false;
 }
 
-Outcome
-attempt_make(const Instance *instance, const SagaMove *move, Invoker invoke, TimestampTz now)
+static Jsonb *
+call_routine(const Instance *instance, const SagaMove *move, Invoker invoke, Datum data)
 {
 	const Step *step = &instance->definition->steps[move->step];
-	Datum data = JsonbPGetDatum(DatumGetJsonbP(instance->data));
 	Attempt attempt = {current, instance, move};
 	Jsonb *volatile result = NULL;
 	char id[ID_TEXT_LEN];
 	Lineage *previous;
-
-	if (move->phase == PHASE_ACTION && step->only_if && !holds(step->only_if, data))
-		return (Outcome){.kind = EVENT_SKIPPED, .began_at = now};
-	if (instance->definition->plan.steps[move->step].work[move->phase] == WORK_NONE)
-		return (Outcome){.kind = EVENT_SUCCEEDED, .began_at = now};
 
 	id_format(&instance->id, id);
 	previous = attributes_inherit(slice_of_cstring(instance->attributes), (Slice){id, sizeof(id)});
@@ -82,7 +78,89 @@ attempt_make(const Instance *instance, const SagaMove *move, Invoker invoke, Tim
 		attributes_restore(previous);
 	}
 	PG_END_TRY();
-	return (Outcome){.kind = EVENT_SUCCEEDED, .began_at = now, .result = result};
+	return result;
+}
+
+/* One that was never answered keeps its token, by which its participant may know it. */
+static Token
+choose_token(const Instance *instance, const Branch *branch)
+{
+	SentCommand sent;
+
+	if (branch->command == 0)
+		return token_generate(&instance->id, instance->events + 1);
+	if (!history_find_command(&instance->id, branch->command, &sent))
+		elog(ERROR, "command " INT64_FORMAT " is missing from the history", branch->command);
+	return sent.token;
+}
+
+static void
+send_command(const Instance *instance, const SagaMove *move, Jsonb *payload, Outcome *outcome)
+{
+	const Definition *definition = instance->definition;
+	const Action *action = &definition->steps[move->step].actions[move->phase];
+	const Branch *branch = &instance->state.branches[move->step];
+	TimestampTz began_at = branch->attempts > 0 ? branch->began_at : outcome->began_at;
+	Token *token = palloc(sizeof(Token));
+
+	*token = choose_token(instance, branch);
+	command_send(&(Command){
+		.participant = action->participant,
+		.name = action->command,
+		.payload = payload ? payload : json_parse(slice_of_cstring("null")),
+		.instance = instance->id,
+		.step = definition->steps[move->step].name,
+		.compensates = move->phase == PHASE_COMPENSATION,
+		.token = token_format(token),
+
+		/* It expires when we stop waiting; for a pivot, the saga's deadline has no say in that. */
+		.expires_at = move->step == definition->plan.pivot
+						  ? began_at + definition->plan.steps[move->step].timeout
+						  : move->deadline,
+		.lineage = slice_of_cstring(instance->attributes),
+	});
+	outcome->command = token->command;
+	outcome->secret = &token->secret;
+	outcome->detail = psprintf("command %s.%s", action->participant, action->command);
+}
+
+Outcome
+attempt_make(const Instance *instance, const SagaMove *move, Invoker invoke, TimestampTz now)
+{
+	const Step *step = &instance->definition->steps[move->step];
+	const PlanStep *planned = &instance->definition->plan.steps[move->step];
+	const Action *action = &step->actions[move->phase];
+	Jsonb *data = DatumGetJsonbP(instance->data);
+	Outcome outcome = outcome_of_move(EVENT_SKIPPED, move, now);
+
+	if (step->only_if && outcome_fits(instance, &outcome) &&
+		!holds(step->only_if, JsonbPGetDatum(data)))
+		return outcome;
+	if (action->role)
+		data = call_routine(instance, move, invoke, JsonbPGetDatum(data));
+
+	outcome.kind = EVENT_BEGUN;
+	switch (planned->work[move->phase])
+	{
+		case WORK_NONE:
+			outcome.kind = EVENT_SUCCEEDED;
+			break;
+		case WORK_LOCAL:
+			outcome.kind = EVENT_SUCCEEDED;
+			outcome.result = data;
+			break;
+		case WORK_REMOTE:
+			send_command(instance, move, data, &outcome);
+			break;
+		case WORK_SIGNAL:
+			outcome.detail = psprintf("for signal \"%s\"", action->signal);
+			break;
+		case WORK_TIMER:
+			outcome.detail =
+				psprintf("until %s", timestamptz_to_str(now + planned->sleep[move->phase]));
+			break;
+	}
+	return outcome;
 }
 
 bool
@@ -115,7 +193,7 @@ saga_current(PG_FUNCTION_ARGS)
 	values[CURRENT_INSTANCE] = UUIDPGetDatum(&instance->id);
 	values[CURRENT_NAME] = CStringGetTextDatum(instance->definition->name);
 	values[CURRENT_STEP] = CStringGetTextDatum(steps[current->move->step].name);
-	values[CURRENT_PHASE] = CStringGetTextDatum(outcome_phase_name(current->move->phase));
+	values[CURRENT_PHASE] = CStringGetTextDatum(history_phase_name(current->move->phase));
 	values[CURRENT_ATTEMPT] = Int32GetDatum(current->move->attempt);
 	rows_set_cstring(values, nulls, CURRENT_KEY, instance->key);
 	rows_set_cstring(values, nulls, CURRENT_FAILED_STEP,

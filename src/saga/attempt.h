@@ -1,6 +1,6 @@
 /*
  * attempt.h
- *		One try at a local action or compensation.
+ *		One try at an action or a compensation.
  */
 #ifndef OUTBOX_SAGA_ATTEMPT_H
 #define OUTBOX_SAGA_ATTEMPT_H
@@ -10,7 +10,10 @@
 /* One of the two in worker/invoke.h. */
 typedef Jsonb *(*Invoker)(const Routine *routine, Datum argument, TimestampTz deadline);
 
-/* Returns a success or a skip.  A failure is raised, for the caller to roll back and record. */
+/*
+ * Run the routine, send the command or start to wait, unless the step is skipped.
+ * A failure is raised, for the caller to roll back and record.
+ */
 extern Outcome attempt_make(const Instance *instance, const SagaMove *move, Invoker invoke,
 							TimestampTz now);
 

@@ -163,6 +163,8 @@ read_steps(Definition *definition, ScanKey by_id)
 			definition->steps = palloc0(plan->nsteps * sizeof(Step));
 		}
 		read_step(scan, &definition->steps[i], &plan->steps[i]);
+		for (int phase = 0; phase < SAGA_PHASES; phase++)
+			definition->works |= 1 << plan->steps[i].work[phase];
 		if (DatumGetBool(rows_value(scan, STEP_PIVOT)))
 			plan->pivot = i;
 	}

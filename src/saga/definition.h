@@ -35,7 +35,14 @@ typedef struct Definition
 	const char *role; /* whose executors make the moves that run no routine */
 	SagaPlan plan;
 	Step *steps;
+	int works; /* a bit for each SagaWork that occurs */
 } Definition;
+
+static inline bool
+definition_has_work(const Definition *definition, SagaWork work)
+{
+	return (definition->works & 1 << work) != 0;
+}
 
 /* Definitions last as long as the process.  NULL if a restore has yet to load it. */
 extern const Definition *definition_get(int64 id);

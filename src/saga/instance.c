@@ -7,15 +7,18 @@
  */
 #include "postgres.h"
 
+#include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "utils/array.h"
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "common/slice.h"
 #include "saga/instance.h"
+#include "worker/wake.h"
 
 enum
 {
@@ -29,26 +32,30 @@ enum
 	INSTANCE_POSITION,
 	INSTANCE_CULPRIT,
 	INSTANCE_ATTEMPTING,
+	INSTANCE_ERASED,
 	INSTANCE_STATUS,
 	INSTANCE_PROGRESS,
 	INSTANCE_QUEUED_ROLE,
-	INSTANCE_RETRIES,
+	INSTANCE_BRANCHES,
 	INSTANCE_KEY,
 	INSTANCE_CAUSE,
 	INSTANCE_ERROR,
 	INSTANCE_ATTRIBUTES,
+	INSTANCE_LOCKS,
 	INSTANCE_DATA,
 	INSTANCE_COLUMNS,
 };
 
-/* The elements that "retries" has for each step. */
+/* The elements that "branches" has for each step. */
 enum
 {
-	RETRY_POSITION,
-	RETRY_ATTEMPTS,
-	RETRY_BEGAN_AT,
-	RETRY_AT,
-	RETRY_ELEMENTS,
+	BRANCH_POSITION,
+	BRANCH_RETRY_ATTEMPTS,
+	BRANCH_WAITING,
+	BRANCH_COMMAND,
+	BRANCH_BEGAN_AT,
+	BRANCH_RETRY_AT,
+	BRANCH_ELEMENTS,
 };
 
 static CatalogName instances = CATALOG_NAME("saga", "instance");
@@ -64,6 +71,12 @@ const char *
 instance_status_name(SagaStatus status)
 {
 	return status_names[status];
+}
+
+char *
+instance_id_text(const pg_uuid_t *id)
+{
+	return DatumGetCString(DirectFunctionCall1(uuid_out, UUIDPGetDatum(id)));
 }
 
 RowScan *
@@ -87,8 +100,7 @@ instance_require(const pg_uuid_t *id, LOCKMODE lockmode)
 
 	if (scan == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("saga instance %s does not exist",
-					   DatumGetCString(DirectFunctionCall1(uuid_out, UUIDPGetDatum(id)))),
+				errmsg("saga instance %s does not exist", instance_id_text(id)),
 				errhint("Pass an id that saga.start() returned, in a transaction that committed."));
 	return scan;
 }
@@ -119,22 +131,24 @@ read_status(RowScan *scan)
 }
 
 static void
-read_retries(RowScan *scan, Branch *branches, int nsteps)
+read_branches(RowScan *scan, Branch *branches, int nsteps)
 {
 	Datum *elements;
 	int count;
 
-	deconstruct_array(DatumGetArrayTypeP(rows_value(scan, INSTANCE_RETRIES)), INT8OID,
+	deconstruct_array(DatumGetArrayTypeP(rows_value(scan, INSTANCE_BRANCHES)), INT8OID,
 					  sizeof(int64), FLOAT8PASSBYVAL, TYPALIGN_DOUBLE, &elements, NULL, &count);
-	for (; count >= RETRY_ELEMENTS; count -= RETRY_ELEMENTS, elements += RETRY_ELEMENTS)
+	for (; count >= BRANCH_ELEMENTS; count -= BRANCH_ELEMENTS, elements += BRANCH_ELEMENTS)
 	{
-		int64 step = DatumGetInt64(elements[RETRY_POSITION]) - 1;
+		int64 step = DatumGetInt64(elements[BRANCH_POSITION]) - 1;
 
 		if (step < 0 || step >= nsteps)
-			report_corruption("retries");
-		branches[step].attempts = (int) DatumGetInt64(elements[RETRY_ATTEMPTS]);
-		branches[step].began_at = DatumGetInt64(elements[RETRY_BEGAN_AT]);
-		branches[step].retry_at = DatumGetInt64(elements[RETRY_AT]);
+			report_corruption("branches");
+		branches[step].attempts = (int) DatumGetInt64(elements[BRANCH_RETRY_ATTEMPTS]);
+		branches[step].waiting = DatumGetInt64(elements[BRANCH_WAITING]) != 0;
+		branches[step].command = DatumGetInt64(elements[BRANCH_COMMAND]);
+		branches[step].began_at = DatumGetInt64(elements[BRANCH_BEGAN_AT]);
+		branches[step].retry_at = DatumGetInt64(elements[BRANCH_RETRY_AT]);
 	}
 }
 
@@ -151,12 +165,13 @@ read_state(RowScan *scan, int nsteps)
 		.branches = palloc0(nsteps * sizeof(Branch)),
 	};
 
+	state.lacks_locks = state.status == SAGA_QUEUED;
 	if (progress.len != nsteps)
 		report_corruption("progress");
 	for (int i = 0; i < nsteps; i++)
 		state.branches[i].progress = (Progress) progress.data[i];
-	if (!rows_is_null(scan, INSTANCE_RETRIES))
-		read_retries(scan, state.branches, nsteps);
+	if (!rows_is_null(scan, INSTANCE_BRANCHES))
+		read_branches(scan, state.branches, nsteps);
 	return state;
 }
 
@@ -178,6 +193,7 @@ instance_read(RowScan *scan)
 		.updated_at = DatumGetTimestampTz(rows_value(scan, INSTANCE_UPDATED_AT)),
 		.events = DatumGetInt64(rows_value(scan, INSTANCE_EVENTS)),
 		.attempting = DatumGetBool(rows_value(scan, INSTANCE_ATTEMPTING)),
+		.erased = DatumGetBool(rows_value(scan, INSTANCE_ERASED)),
 		.key = rows_cstring(scan, INSTANCE_KEY),
 		.cause = rows_cstring(scan, INSTANCE_CAUSE),
 		.error = rows_cstring(scan, INSTANCE_ERROR),
@@ -188,7 +204,64 @@ instance_read(RowScan *scan)
 	};
 	if (instance->queued.role)
 		instance->queued.due = DatumGetTimestampTz(rows_value(scan, INSTANCE_QUEUED_FOR));
+	if (!rows_is_null(scan, INSTANCE_LOCKS))
+		instance->locks = datumCopy(rows_value(scan, INSTANCE_LOCKS), false, -1);
 	return instance;
+}
+
+Instance *
+instance_get(const pg_uuid_t *id)
+{
+	RowScan *scan = instance_require(id, AccessShareLock);
+	Instance *instance = instance_read(scan);
+
+	rows_end_and_close(scan);
+	return instance;
+}
+
+Instance *
+instance_lock(const pg_uuid_t *id)
+{
+	for (;;)
+	{
+		RowScan *scan = instance_require(id, RowExclusiveLock);
+		Instance *instance = instance_read(scan);
+		bool ours;
+
+		/* The next step would miss what the earlier ones wrote. */
+		if (IsolationUsesXactSnapshot() &&
+			!table_tuple_satisfies_snapshot(scan->rel, scan->slot, GetTransactionSnapshot()))
+			ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("could not serialize access due to a concurrent step of the saga"),
+					errhint("The transaction might succeed if retried."));
+
+		instance_hand_back(instance);
+		ours = rows_lock(scan);
+		rows_end_and_close(scan);
+		if (ours)
+			return instance;
+	}
+}
+
+void
+instance_hand_back(const Instance *instance)
+{
+	if (instance->queued.role)
+		wake_after_transaction(routine_executor_role(instance->queued.role), instance->queued.due);
+}
+
+void
+instance_remind(const Instance *instance, TimestampTz due)
+{
+	queue_remind(instance->definition->role, &instance->id, due);
+}
+
+const char *
+instance_role(const Instance *instance, const SagaMove *move)
+{
+	const char *role = instance->definition->steps[move->step].actions[move->phase].role;
+
+	return move->kind == MOVE_ATTEMPT && role ? role : instance->definition->role;
 }
 
 SagaMove
@@ -214,8 +287,8 @@ requeue(Instance *instance, TimestampTz now, TimestampTz not_before)
 	QueueEntry *queued = &instance->queued;
 	QueueEntry wanted = {.due = Max(move.due, not_before), .instance = instance->id};
 
-	if (move.kind != MOVE_NONE)
-		wanted.role = instance->definition->steps[move.step].actions[move.phase].role;
+	if (move.due != SAGA_NEVER)
+		wanted.role = instance_role(instance, &move);
 
 	if (queued->role && wanted.role && strcmp(queued->role, wanted.role) == 0 &&
 		Max(queued->due, now) == Max(wanted.due, now))
@@ -238,24 +311,26 @@ progress_to_text(const Branch *branches, int nsteps)
 	return PointerGetDatum(letters);
 }
 
-/* NULL if no step is failing. */
+/* NULL if no step is failing or waiting. */
 static ArrayType *
-retries_to_array(const Branch *branches, int nsteps)
+branches_to_array(const Branch *branches, int nsteps)
 {
 	Datum *elements = NULL;
 	int count = 0;
 
 	for (int i = 0; i < nsteps; i++)
 	{
-		if (branches[i].attempts == 0)
+		if (branches[i].attempts == 0 && !branches[i].waiting && branches[i].command == 0)
 			continue;
 		if (elements == NULL)
-			elements = palloc(sizeof(Datum) * RETRY_ELEMENTS * nsteps);
-		elements[count + RETRY_POSITION] = Int64GetDatum(i + 1);
-		elements[count + RETRY_ATTEMPTS] = Int64GetDatum(branches[i].attempts);
-		elements[count + RETRY_BEGAN_AT] = Int64GetDatum(branches[i].began_at);
-		elements[count + RETRY_AT] = Int64GetDatum(branches[i].retry_at);
-		count += RETRY_ELEMENTS;
+			elements = palloc(sizeof(Datum) * BRANCH_ELEMENTS * nsteps);
+		elements[count + BRANCH_POSITION] = Int64GetDatum(i + 1);
+		elements[count + BRANCH_RETRY_ATTEMPTS] = Int64GetDatum(branches[i].attempts);
+		elements[count + BRANCH_WAITING] = Int64GetDatum(branches[i].waiting);
+		elements[count + BRANCH_COMMAND] = Int64GetDatum(branches[i].command);
+		elements[count + BRANCH_BEGAN_AT] = Int64GetDatum(branches[i].began_at);
+		elements[count + BRANCH_RETRY_AT] = Int64GetDatum(branches[i].retry_at);
+		count += BRANCH_ELEMENTS;
 	}
 	return elements ? construct_array(elements, count, INT8OID, sizeof(int64), FLOAT8PASSBYVAL,
 									  TYPALIGN_DOUBLE)
@@ -263,12 +338,12 @@ retries_to_array(const Branch *branches, int nsteps)
 }
 
 static void
-store(const Instance *instance)
+store(const Instance *instance, TimestampTz now)
 {
 	const SagaState *state = &instance->state;
 	int nsteps = instance->definition->plan.nsteps;
-	int step = instance_step(instance, instance->updated_at);
-	ArrayType *retries = retries_to_array(state->branches, nsteps);
+	int step = instance_step(instance, now);
+	ArrayType *begun = branches_to_array(state->branches, nsteps);
 	ItemPointerData row = instance->row;
 	Relation rel = rows_open(&instances, RowExclusiveLock);
 	Datum values[INSTANCE_COLUMNS] = {
@@ -282,16 +357,19 @@ store(const Instance *instance)
 		[INSTANCE_POSITION] = Int32GetDatum(step + 1),
 		[INSTANCE_CULPRIT] = Int32GetDatum(state->culprit + 1),
 		[INSTANCE_ATTEMPTING] = BoolGetDatum(instance->attempting),
+		[INSTANCE_ERASED] = BoolGetDatum(instance->erased),
 		[INSTANCE_STATUS] = CStringGetTextDatum(status_names[state->status]),
 		[INSTANCE_PROGRESS] = progress_to_text(state->branches, nsteps),
-		[INSTANCE_RETRIES] = PointerGetDatum(retries),
+		[INSTANCE_BRANCHES] = PointerGetDatum(begun),
+		[INSTANCE_LOCKS] = instance->locks,
 		[INSTANCE_DATA] = instance->data,
 	};
 	bool nulls[INSTANCE_COLUMNS] = {
 		[INSTANCE_QUEUED_FOR] = instance->queued.role == NULL,
 		[INSTANCE_POSITION] = step == SAGA_NO_STEP,
 		[INSTANCE_CULPRIT] = state->culprit == SAGA_NO_STEP,
-		[INSTANCE_RETRIES] = retries == NULL,
+		[INSTANCE_BRANCHES] = begun == NULL,
+		[INSTANCE_LOCKS] = instance->locks == 0,
 	};
 
 	rows_set_cstring(values, nulls, INSTANCE_QUEUED_ROLE, instance->queued.role);
@@ -310,8 +388,7 @@ store(const Instance *instance)
 void
 instance_write(Instance *instance, TimestampTz now, TimestampTz not_before)
 {
-	instance->updated_at = now;
 	requeue(instance, now, not_before);
-	store(instance);
+	store(instance, now);
 	CommandCounterIncrement();
 }

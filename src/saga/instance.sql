@@ -1,17 +1,20 @@
 
-CREATE FUNCTION saga.start(name text, data jsonb DEFAULT '{}', key text DEFAULT NULL) RETURNS uuid
+CREATE FUNCTION saga.start(name text, data jsonb DEFAULT '{}', key text DEFAULT NULL,
+                           locks text[] DEFAULT NULL) RETURNS uuid
 LANGUAGE c AS 'MODULE_PATHNAME', 'saga_start_jsonb';
-COMMENT ON FUNCTION saga.start(text, jsonb, text) IS
+COMMENT ON FUNCTION saga.start(text, jsonb, text, text[]) IS
     'Starts a saga if this transaction commits. With a key that it has seen, returns that instance.';
 
-CREATE FUNCTION saga.start(name text, data json, key text DEFAULT NULL) RETURNS uuid
+CREATE FUNCTION saga.start(name text, data json, key text DEFAULT NULL,
+                           locks text[] DEFAULT NULL) RETURNS uuid
 LANGUAGE c AS 'MODULE_PATHNAME', 'saga_start_text';
-COMMENT ON FUNCTION saga.start(text, json, text) IS
+COMMENT ON FUNCTION saga.start(text, json, text, text[]) IS
     'Starts a saga if this transaction commits. With a key that it has seen, returns that instance.';
 
-CREATE FUNCTION saga.start(name text, data text, key text DEFAULT NULL) RETURNS uuid
+CREATE FUNCTION saga.start(name text, data text, key text DEFAULT NULL,
+                           locks text[] DEFAULT NULL) RETURNS uuid
 LANGUAGE c AS 'MODULE_PATHNAME', 'saga_start_text';
-COMMENT ON FUNCTION saga.start(text, text, text) IS
+COMMENT ON FUNCTION saga.start(text, text, text, text[]) IS
     'Starts a saga, with its data given as JSON text, if this transaction commits.';
 
 CREATE FUNCTION saga.find(name text, key text) RETURNS uuid
@@ -27,7 +30,7 @@ COMMENT ON FUNCTION saga.wait IS
 CREATE FUNCTION saga.run(id uuid) RETURNS text
 LANGUAGE c AS 'MODULE_PATHNAME', 'saga_run';
 COMMENT ON FUNCTION saga.run IS
-    'Runs a saga''s local steps now, in this transaction and as the caller, and returns its status.';
+    'Moves a saga as far as it can go now, in this transaction and as the caller, and returns its status.';
 
 CREATE FUNCTION saga.current(OUT instance uuid, OUT name text, OUT key text, OUT step text,
                              OUT phase text, OUT attempt integer, OUT failed_step text,

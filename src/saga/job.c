@@ -19,6 +19,7 @@
 
 #include "log/gate.h"
 #include "saga/attempt.h"
+#include "saga/intake.h"
 #include "saga/job.h"
 #include "worker/invoke.h"
 #include "worker/worker.h"
@@ -26,11 +27,22 @@
 /* How long a noted attempt is out of the queue, so that others do not take it for lost. */
 #define NOTE_LEASE SECONDS(1)
 
+/* Steps that follow each other within this time share one look into the mailbox. */
+#define MAIL_INTERVAL MILLISECONDS(1)
+
+/* The bounds of the wait for an instance that is locked when its reminder comes up. */
+#define MIN_POSTPONEMENT MILLISECONDS(2)
+#define MAX_POSTPONEMENT MILLISECONDS(200)
+
 typedef struct Job
 {
 	const QueueEntry *entry;
 	bool wary;
 	bool moved;
+
+	/* The last look into the mailbox. */
+	TimestampTz looked_at;
+	uint64 appended;
 
 	/* The attempt in hand. */
 	bool noted;
@@ -41,12 +53,17 @@ typedef struct Job
 } Job;
 
 static bool
-is_due(const Job *job, const Instance *instance, TimestampTz now)
+has_more(const Job *job, const Instance *instance, TimestampTz now)
 {
-	if (job->noted || job->begun)
-		return instance->events == job->events;
 	return instance->queued.role && strcmp(instance->queued.role, job->entry->role) == 0 &&
 		   instance->queued.due <= now;
+}
+
+static bool
+is_due(const Job *job, const Instance *instance, TimestampTz now)
+{
+	return job->noted || job->begun ? instance->events == job->events
+									: has_more(job, instance, now);
 }
 
 /*
@@ -70,14 +87,14 @@ claim(const Job *job, TimestampTz now)
 
 /* True if there is another move to make at once. */
 static bool
-commit_outcome(Job *job, Instance *instance, const Outcome *outcome)
+commit_instance(Job *job, Instance *instance, TimestampTz now)
 {
-	TimestampTz now = GetCurrentTimestamp();
 	bool more;
 
-	outcome_apply(instance, &job->move, outcome, now);
 	instance_write(instance, now, now);
-	more = instance->queued.role && instance->queued.due <= now;
+	more = has_more(job, instance, now);
+	if (!more)
+		instance_hand_back(instance);
 	worker_commit();
 
 	job->noted = job->begun = false;
@@ -85,15 +102,32 @@ commit_outcome(Job *job, Instance *instance, const Outcome *outcome)
 	return more;
 }
 
+static bool
+commit_outcome(Job *job, Instance *instance, const Outcome *outcome)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	intake_after_move(instance, outcome, now);
+	return commit_instance(job, instance, now);
+}
+
 static void
 commit_note(Job *job, Instance *instance, TimestampTz now)
 {
 	instance->attempting = true;
+	instance->updated_at = now;
 	instance_write(instance, now, now + NOTE_LEASE);
 	worker_commit();
 	gate_flush_all();
 	worker_note_progress();
 	job->noted = true;
+}
+
+static bool
+runs_routine(const Instance *instance, const SagaMove *move)
+{
+	return move->kind == MOVE_ATTEMPT &&
+		   instance->definition->steps[move->step].actions[move->phase].role != NULL;
 }
 
 static Outcome
@@ -104,13 +138,32 @@ attempt(Job *job, const Instance *instance, TimestampTz now)
 
 	job->begun = true;
 	job->began_at = now;
-	if (worker_is_stand_in())
+	if (worker_is_stand_in() && runs_routine(instance, &job->move))
 		routine_report_unusable(job->entry->role);
 
 	snprintf(activity, sizeof(activity), "saga %s: %s of step %s", definition->name,
-			 outcome_phase_name(job->move.phase), definition->steps[job->move.step].name);
+			 history_phase_name(job->move.phase), definition->steps[job->move.step].name);
 	pgstat_report_activity(STATE_RUNNING, activity);
 	return attempt_make(instance, &job->move, invoke_in_executor, now);
+}
+
+/* True if that has changed the instance. */
+static bool
+look_at_mail(Job *job, Instance *instance, TimestampTz now)
+{
+	job->looked_at = now;
+	job->appended = mail_appended;
+	return intake_run(instance, now);
+}
+
+/* A cancel must stop the pivot, and a reply must beat the timeout.  Other steps can be undone. */
+static bool
+needs_mail(const Job *job, const Instance *instance, TimestampTz now)
+{
+	if (instance->attempting)
+		return false;
+	return job->move.kind != MOVE_ATTEMPT || job->move.step == instance->definition->plan.pivot ||
+		   now - job->looked_at >= MAIL_INTERVAL || job->appended != mail_appended;
 }
 
 static bool
@@ -131,15 +184,26 @@ make_move(Job *job)
 	job->events = instance->events;
 	job->move = instance_next_move(instance, now);
 
+	if (needs_mail(job, instance, now) && look_at_mail(job, instance, now))
+		return commit_instance(job, instance, now);
+
+	/* As time passes, another step of a parallel group can come first. */
+	if (job->move.due > now || (runs_routine(instance, &job->move) &&
+								strcmp(instance_role(instance, &job->move), job->entry->role) != 0))
+	{
+		instance->attempting = false;
+		return commit_instance(job, instance, now);
+	}
+
 	if (job->move.kind != MOVE_ATTEMPT)
-		outcome = outcome_of_timeout(instance, &job->move, now);
+		outcome = outcome_of_clock(instance, &job->move, now);
 	else if (instance->attempting && !job->noted)
-		outcome = (Outcome){
-			.kind = EVENT_FAULTED,
-			.began_at = instance->updated_at,
-			.error = "the executor was terminated while it ran the step",
-		};
-	else if (job->wary && !job->noted && !worker_is_stand_in())
+	{
+		outcome = outcome_of_move(EVENT_FAULTED, &job->move, instance->updated_at);
+		outcome.error = "the executor was terminated while it ran the step";
+	}
+	else if (job->wary && !job->noted && !worker_is_stand_in() &&
+			 runs_routine(instance, &job->move))
 	{
 		commit_note(job, instance, now);
 		return true;
@@ -152,13 +216,16 @@ make_move(Job *job)
 static bool
 record_failure(Job *job, const ErrorData *error)
 {
-	Outcome outcome = outcome_of_error(error, job->began_at);
 	Instance *instance;
 
 	worker_begin();
 	instance = claim(job, GetCurrentTimestamp());
 	if (instance)
+	{
+		Outcome outcome = outcome_of_error(instance, &job->move, error, job->began_at);
+
 		return commit_outcome(job, instance, &outcome);
+	}
 	worker_commit();
 	return false;
 }
@@ -189,12 +256,62 @@ try_move(Job *job)
 	return more;
 }
 
+/* Locks the instance, or else leaves a new reminder for when that may be possible. */
+static Instance *
+claim_for_reminder(const QueueEntry *entry, TimestampTz now)
+{
+	RowScan *scan = instance_open(&entry->instance, NULL, RowExclusiveLock);
+	Instance *instance;
+
+	/* Retention has removed it, while the mail was being posted. */
+	if (scan == NULL)
+	{
+		mail_discard(&entry->instance);
+		return NULL;
+	}
+
+	instance = instance_read(scan);
+	if (instance->attempting || !rows_try_lock(scan))
+	{
+		instance_remind(instance, now + Min(Max(now - instance->updated_at, MIN_POSTPONEMENT),
+											MAX_POSTPONEMENT));
+		instance = NULL;
+	}
+	rows_end_and_close(scan);
+	return instance;
+}
+
+/* True if there is a move to make at once. */
+static bool
+heed_reminder(Job *job)
+{
+	MemoryContext context = CurrentMemoryContext;
+	TimestampTz now = GetCurrentTimestamp();
+	Instance *instance = NULL;
+	bool more = false;
+
+	worker_begin();
+	if (queue_take(job->entry))
+		instance = claim_for_reminder(job->entry, now);
+	if (instance && look_at_mail(job, instance, now))
+		more = commit_instance(job, instance, now);
+	else
+	{
+		if (instance)
+			instance_hand_back(instance);
+		worker_commit();
+	}
+	MemoryContextSwitchTo(context);
+	return more;
+}
+
 bool
 job_run(const QueueEntry *entry, bool wary)
 {
 	Job job = {.entry = entry, .wary = wary};
 
-	while (try_move(&job))
-		CHECK_FOR_INTERRUPTS();
+	if (entry->reminder == 0 || heed_reminder(&job))
+		while (try_move(&job))
+			CHECK_FOR_INTERRUPTS();
 	return job.moved;
 }

@@ -1,84 +1,93 @@
 /*
  * outcome.c
- *		Recording how a move went: the transition, its history, and what it announces.
+ *		Applying what has happened to a saga: the transition, and all that follows from it.
  */
 #include "postgres.h"
 
-#include "mb/pg_wchar.h"
+#include "access/xact.h"
 #include "utils/timestamp.h"
 
 #include "common/json.h"
 #include "log/attributes.h"
 #include "log/buffer.h"
 #include "log/publish.h"
+#include "saga/command.h"
+#include "saga/lock.h"
 #include "saga/outcome.h"
 #include "worker/invoke.h"
 #include "worker/wake.h"
 
-/* A message can quote a whole document, and is stored at every attempt. */
-#define MAX_ERROR_BYTES 8192
+static CatalogName ended = CATALOG_NAME("saga", "ended");
 
-enum
-{
-	HISTORY_INSTANCE,
-	HISTORY_NUMBER,
-	HISTORY_STARTED_AT,
-	HISTORY_FINISHED_AT,
-	HISTORY_POSITION,
-	HISTORY_ATTEMPT,
-	HISTORY_PHASE,
-	HISTORY_OUTCOME,
-	HISTORY_SQLSTATE,
-	HISTORY_ERROR,
-	HISTORY_DETAIL,
-	HISTORY_RESULT,
-	HISTORY_COLUMNS,
+static const char *const verdicts[] = {
+	[EVENT_SUCCEEDED] = "succeeded", [EVENT_SKIPPED] = "skipped",	[EVENT_REFUSED] = "refused",
+	[EVENT_FAULTED] = "faulted",	 [EVENT_BEGUN] = "waiting",		[EVENT_TIMED_OUT] = "timed_out",
+	[EVENT_CONFIRMED] = "resolved",	 [EVENT_DENIED] = "resolved",	[EVENT_ADMITTED] = "admitted",
+	[EVENT_EXPIRED] = "timed_out",	 [EVENT_CANCELED] = "canceled", [EVENT_RETRIED] = "retried",
 };
-
-static CatalogName events = CATALOG_NAME("saga", "event");
-
-static const char *const outcome_names[] = {
-	[EVENT_SUCCEEDED] = "succeeded", [EVENT_SKIPPED] = "skipped",	  [EVENT_REFUSED] = "refused",
-	[EVENT_FAULTED] = "faulted",	 [EVENT_TIMED_OUT] = "timed_out", [EVENT_EXPIRED] = "timed_out",
-};
-
-const char *
-outcome_phase_name(SagaPhase phase)
-{
-	return phase == PHASE_ACTION ? "action" : "compensation";
-}
-
-static const char *
-clip(const char *message)
-{
-	return pnstrdup(message, pg_mbcliplen(message, (int) strlen(message), MAX_ERROR_BYTES));
-}
 
 Outcome
-outcome_of_error(const ErrorData *error, TimestampTz began_at)
+outcome_of_move(EventKind kind, const SagaMove *move, TimestampTz began_at)
 {
 	return (Outcome){
-		.kind = invoke_is_refusal(error) ? EVENT_REFUSED : EVENT_FAULTED,
+		.kind = kind,
+		.step = move->step,
+		.phase = move->phase,
+		.attempt = move->attempt,
 		.began_at = began_at,
-		.error = clip(error->message ? error->message : ""),
-		.detail = error->detail ? clip(error->detail) : NULL,
-		.sqlstate = error->sqlerrcode,
 	};
 }
 
 Outcome
-outcome_of_timeout(const Instance *instance, const SagaMove *move, TimestampTz now)
+outcome_of_error(const Instance *instance, const SagaMove *move, const ErrorData *error,
+				 TimestampTz began_at)
+{
+	/* A payload's routine cannot refuse for a command that is out already. */
+	bool refused = invoke_is_refusal(error) && instance->state.branches[move->step].command == 0;
+	Outcome outcome = outcome_of_move(refused ? EVENT_REFUSED : EVENT_FAULTED, move, began_at);
+
+	outcome.error = history_clip(slice_of_cstring(error->message ? error->message : ""));
+	outcome.detail = error->detail ? history_clip(slice_of_cstring(error->detail)) : NULL;
+	outcome.sqlstate = error->sqlerrcode;
+	return outcome;
+}
+
+/* What the step was held up by, or NULL. */
+static const char *
+explain_delay(const Instance *instance, const SagaMove *move)
+{
+	const Action *action = &instance->definition->steps[move->step].actions[move->phase];
+	const char *error = history_last_error(instance, move->step, true);
+
+	if (error)
+		return error;
+	if (instance->state.status == SAGA_QUEUED)
+		return "its locks were not free";
+	if (instance->state.branches[move->step].command != 0)
+		return psprintf("no reply from participant \"%s\"", action->participant);
+	return action->signal ? psprintf("no signal \"%s\"", action->signal) : NULL;
+}
+
+Outcome
+outcome_of_clock(const Instance *instance, const SagaMove *move, TimestampTz now)
 {
 	const char *what = move->kind == MOVE_EXPIRE	 ? "saga timed out at step \"%s\"%s%s"
 					   : move->phase == PHASE_ACTION ? "step \"%s\" timed out%s%s"
 													 : "compensation of step \"%s\" timed out%s%s";
+	const char *why;
+	Outcome outcome;
 
-	return (Outcome){
-		.kind = move->kind == MOVE_EXPIRE ? EVENT_EXPIRED : EVENT_TIMED_OUT,
-		.began_at = now,
-		.error = psprintf(what, instance->definition->steps[move->step].name,
-						  instance->error ? ": " : "", instance->error ? instance->error : ""),
-	};
+	if (move->kind == MOVE_WAKE)
+		return outcome_of_move(EVENT_SUCCEEDED, move,
+							   instance->state.branches[move->step].began_at);
+
+	why = explain_delay(instance, move);
+	outcome =
+		outcome_of_move(move->kind == MOVE_EXPIRE ? EVENT_EXPIRED : EVENT_TIMED_OUT, move, now);
+	outcome.attempt = 0;
+	outcome.error = psprintf(what, instance->definition->steps[move->step].name, why ? ": " : "",
+							 why ? why : "");
+	return outcome;
 }
 
 static Jsonb *
@@ -99,42 +108,15 @@ object_with(const char *name, Jsonb *content)
 }
 
 static void
-keep_result(Instance *instance, const SagaMove *move, Jsonb *result)
+keep_result(Instance *instance, const Outcome *outcome)
 {
-	const char *name = instance->definition->steps[move->step].result;
+	const char *name = instance->definition->steps[outcome->step].result;
+	Jsonb *result = outcome->result;
 
-	if (name && move->phase == PHASE_ACTION)
+	if (name && outcome->phase == PHASE_ACTION)
 		result = object_with(name, result);
 	if (JB_ROOT_IS_OBJECT(result) && JB_ROOT_COUNT(result) > 0)
 		instance->data = DirectFunctionCall2(jsonb_concat, instance->data, JsonbPGetDatum(result));
-}
-
-static void
-add_to_history(Instance *instance, const SagaMove *move, const Outcome *outcome, TimestampTz now)
-{
-	Relation rel = rows_open(&events, RowExclusiveLock);
-	Datum values[HISTORY_COLUMNS] = {
-		[HISTORY_INSTANCE] = UUIDPGetDatum(&instance->id),
-		[HISTORY_NUMBER] = Int64GetDatum(++instance->events),
-		[HISTORY_STARTED_AT] = TimestampTzGetDatum(outcome->began_at),
-		[HISTORY_FINISHED_AT] = TimestampTzGetDatum(now),
-		[HISTORY_POSITION] = Int32GetDatum(move->step + 1),
-		[HISTORY_ATTEMPT] = Int32GetDatum(move->attempt),
-		[HISTORY_PHASE] = CStringGetTextDatum(outcome_phase_name(move->phase)),
-		[HISTORY_OUTCOME] = CStringGetTextDatum(outcome_names[outcome->kind]),
-		[HISTORY_RESULT] = JsonbPGetDatum(outcome->result),
-	};
-	bool nulls[HISTORY_COLUMNS] = {
-		[HISTORY_ATTEMPT] = outcome->kind == EVENT_TIMED_OUT || outcome->kind == EVENT_EXPIRED,
-		[HISTORY_RESULT] = outcome->result == NULL,
-	};
-
-	rows_set_cstring(values, nulls, HISTORY_SQLSTATE,
-					 outcome->sqlstate ? unpack_sql_state(outcome->sqlstate) : NULL);
-	rows_set_cstring(values, nulls, HISTORY_ERROR, outcome->error);
-	rows_set_cstring(values, nulls, HISTORY_DETAIL, outcome->detail);
-	rows_insert(rel, values, nulls);
-	rows_close(rel);
 }
 
 static void
@@ -182,27 +164,124 @@ announce(const Instance *instance)
 				errhint("The view saga.instances has the reason."));
 }
 
-void
-outcome_apply(Instance *instance, const SagaMove *move, const Outcome *outcome, TimestampTz now)
+static void
+finish(const Instance *instance, TimestampTz now)
 {
-	const Definition *definition = instance->definition;
-	SagaEvent event = {outcome->kind, move->step, move->phase, 0, outcome->began_at, now, 0};
-	SagaEffects effects;
+	Relation rel = rows_open(&ended, RowExclusiveLock);
+	Datum values[] = {TimestampTzGetDatum(now), UUIDPGetDatum(&instance->id)};
+	bool nulls[lengthof(values)] = {0};
 
-	if (outcome->error)
-		event.pause =
-			backoff_delay(&definition->steps[move->step].retry, move->attempt, backoff_dice());
-	effects = saga_transition(&definition->plan, &instance->state, &event);
-	add_to_history(instance, move, outcome, now);
-	if (!effects.taken)
-		return;
+	rows_insert(rel, values, nulls);
+	rows_close(rel);
+	if (instance->locks)
+		lock_release(instance);
 
-	instance->attempting = false;
-	instance->error = effects.turned_back ? NULL : outcome->error;
+	/* A signal that came early and was never needed is still to go into the history. */
+	if (definition_has_work(instance->definition, WORK_SIGNAL))
+		instance_remind(instance, now);
+}
+
+/* The command that is being delivered for a branch, or 0. */
+static int64
+live_command(const Branch *branch)
+{
+	return saga_is_under_way(branch) ? branch->command : 0;
+}
+
+static void
+withdraw_settled(const Instance *instance, const Branch *before)
+{
+	CommandCounterIncrement();
+	for (int i = 0; i < instance->definition->plan.nsteps; i++)
+	{
+		int64 number = live_command(&before[i]);
+		SentCommand command;
+
+		if (number != 0 && number != live_command(&instance->state.branches[i]) &&
+			history_find_command(&instance->id, number, &command))
+			command_withdraw(token_format(&command.token));
+	}
+}
+
+static bool
+is_failing(const Instance *instance)
+{
+	const Branch *branches = instance->state.branches;
+
+	for (int i = 0; i < instance->definition->plan.nsteps; i++)
+		if (branches[i].attempts > 0)
+			return true;
+	return false;
+}
+
+static void
+update_error(Instance *instance, const Outcome *outcome, SagaEffects effects, TimestampTz now)
+{
 	if (effects.turned_back)
 		instance->cause = outcome->error;
-	if (outcome->result)
-		keep_result(instance, move, outcome->result);
+
+	/* In a parallel group, the latest failure need not be that of the stuck step. */
+	if (instance->state.status == SAGA_STUCK)
+		instance->error = history_last_error(instance, instance_step(instance, now), false);
+	else if (!is_failing(instance))
+		instance->error = NULL;
+	else if (outcome->error && !effects.turned_back)
+		instance->error = outcome->error;
+}
+
+static SagaEvent
+event_of(const Outcome *outcome, TimestampTz now)
+{
+	return (SagaEvent){
+		.kind = outcome->kind,
+		.step = outcome->step,
+		.phase = outcome->phase,
+		.command = outcome->command,
+		.began_at = outcome->began_at,
+		.now = now,
+	};
+}
+
+bool
+outcome_fits(const Instance *instance, const Outcome *outcome)
+{
+	SagaEvent event = event_of(outcome, 0);
+
+	return saga_accepts(&instance->definition->plan, &instance->state, &event);
+}
+
+void
+outcome_apply(Instance *instance, const Outcome *outcome, TimestampTz now)
+{
+	const Definition *definition = instance->definition;
+	SagaEvent event = event_of(outcome, now);
+	Branch *before = NULL;
+	SagaEffects effects;
+
+	if (definition_has_work(definition, WORK_REMOTE))
+	{
+		before = palloc(definition->plan.nsteps * sizeof(Branch));
+		memcpy(before, instance->state.branches, definition->plan.nsteps * sizeof(Branch));
+	}
+	if (outcome->kind == EVENT_REFUSED || outcome->kind == EVENT_FAULTED)
+		event.pause =
+			backoff_delay(&definition->steps[outcome->step].retry,
+						  instance->state.branches[outcome->step].attempts + 1, backoff_dice());
+
+	effects = saga_transition(&definition->plan, &instance->state, &event);
+	if (!effects.taken)
+		elog(ERROR, "saga \"%s\" cannot take event %d", definition->name, (int) outcome->kind);
+	history_append(instance, outcome, outcome->secret ? "sent" : verdicts[outcome->kind], now);
+
+	instance->updated_at = now;
+	instance->attempting = false;
+	update_error(instance, outcome, effects, now);
+	if (outcome->result && (outcome->kind == EVENT_SUCCEEDED || outcome->kind == EVENT_CONFIRMED))
+		keep_result(instance, outcome);
+	if (before)
+		withdraw_settled(instance, before);
 	if (effects.halted)
 		announce(instance);
+	if (effects.halted && saga_has_ended(instance->state.status))
+		finish(instance, now);
 }

@@ -1,33 +1,23 @@
 /*
  * outcome.h
- *		Recording how a move went: the transition, its history, and what it announces.
+ *		Applying what has happened to a saga: the transition, and all that follows from it.
  */
 #ifndef OUTBOX_SAGA_OUTCOME_H
 #define OUTBOX_SAGA_OUTCOME_H
 
-#include "utils/jsonb.h"
+#include "saga/history.h"
 
-#include "saga/instance.h"
+extern Outcome outcome_of_move(EventKind kind, const SagaMove *move, TimestampTz began_at);
+extern Outcome outcome_of_error(const Instance *instance, const SagaMove *move,
+								const ErrorData *error, TimestampTz began_at);
 
-typedef struct Outcome
-{
-	EventKind kind;
-	TimestampTz began_at;
-	Jsonb *result;		/* of a success, or NULL */
-	const char *error;	/* of a failure, or NULL */
-	const char *detail; /* it can quote rows, so it stays in the history */
-	int sqlstate;		/* or 0 */
-} Outcome;
+/* For a move that is due and is no attempt: a timeout, or a timer that rings. */
+extern Outcome outcome_of_clock(const Instance *instance, const SagaMove *move, TimestampTz now);
 
-extern Outcome outcome_of_error(const ErrorData *error, TimestampTz began_at);
+/* Would the saga take it? */
+extern bool outcome_fits(const Instance *instance, const Outcome *outcome);
 
-/* For a move that is not an attempt. */
-extern Outcome outcome_of_timeout(const Instance *instance, const SagaMove *move, TimestampTz now);
-
-/* Changes the instance in memory only.  The caller writes it. */
-extern void outcome_apply(Instance *instance, const SagaMove *move, const Outcome *outcome,
-						  TimestampTz now);
-
-extern const char *outcome_phase_name(SagaPhase phase);
+/* It must fit.  Changes the instance's row in memory only; the caller writes it. */
+extern void outcome_apply(Instance *instance, const Outcome *outcome, TimestampTz now);
 
 #endif

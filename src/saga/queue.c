@@ -2,12 +2,16 @@
  * queue.c
  *		Which instances a role's executors should look at, and when.
  *
- * An entry is only a reminder: it is never locked or updated, and the instance's
- * row says whether there is anything to do.  It stays in place while a saga goes
- * from step to step under one role.
+ * An instance that has a move ahead has an entry of its own.  That is never
+ * locked or updated, and the instance's row says whether there is anything to
+ * do.  It stays in place while a saga goes from step to step under one role.
+ *
+ * A reminder is an entry that anybody may add, without touching the instance.
+ * Whoever acts on it removes it.
  */
 #include "postgres.h"
 
+#include "common/pg_prng.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/timestamp.h"
@@ -22,6 +26,7 @@ enum
 	QUEUE_ROLE,
 	QUEUE_DUE,
 	QUEUE_INSTANCE,
+	QUEUE_REMINDER,
 	QUEUE_COLUMNS,
 };
 
@@ -33,7 +38,7 @@ queue_add(const QueueEntry *entry)
 {
 	Relation rel = rows_open(&queue, RowExclusiveLock);
 	Datum values[] = {CStringGetTextDatum(entry->role), TimestampTzGetDatum(entry->due),
-					  UUIDPGetDatum(&entry->instance)};
+					  UUIDPGetDatum(&entry->instance), Int64GetDatum(entry->reminder)};
 	bool nulls[QUEUE_COLUMNS] = {0};
 
 	rows_insert(rel, values, nulls);
@@ -42,27 +47,52 @@ queue_add(const QueueEntry *entry)
 }
 
 void
-queue_remove(const QueueEntry *entry)
+queue_remind(const char *role, const pg_uuid_t *instance, TimestampTz due)
+{
+	int64 unique = (int64) pg_prng_uint64_range(&pg_global_prng_state, 1, PG_INT64_MAX);
+
+	queue_add(&(QueueEntry){role, due, *instance, unique});
+}
+
+static bool
+delete_entry(const QueueEntry *entry, bool contended)
 {
 	Relation rel = rows_open(&queue, RowExclusiveLock);
 	ScanKeyData keys[QUEUE_COLUMNS];
 	RowScan *scan;
+	bool ours;
 
 	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_TEXTEQ, CStringGetTextDatum(entry->role));
 	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_TIMESTAMPTZ_EQ,
 				TimestampTzGetDatum(entry->due));
 	ScanKeyInit(&keys[2], 3, BTEqualStrategyNumber, F_UUID_EQ, UUIDPGetDatum(&entry->instance));
+	rows_key_int64(&keys[3], 4, BTEqualStrategyNumber, entry->reminder);
 	scan = rows_scan(rel, &queue_in_order, NULL, lengthof(keys), keys);
-	if (rows_next(scan))
+	ours = rows_next(scan) && (!contended || rows_try_lock(scan));
+	if (ours)
 		rows_delete(rel, &scan->slot->tts_tid);
 	rows_end_and_close(scan);
+	return ours;
+}
+
+void
+queue_remove(const QueueEntry *entry)
+{
+	delete_entry(entry, false);
+}
+
+bool
+queue_take(const QueueEntry *reminder)
+{
+	return delete_entry(reminder, true);
 }
 
 static QueueEntry
 current_entry(RowScan *scan, const char *role)
 {
 	return (QueueEntry){role, DatumGetTimestampTz(rows_value(scan, QUEUE_DUE)),
-						*DatumGetUUIDP(rows_value(scan, QUEUE_INSTANCE))};
+						*DatumGetUUIDP(rows_value(scan, QUEUE_INSTANCE)),
+						DatumGetInt64(rows_value(scan, QUEUE_REMINDER))};
 }
 
 int
@@ -80,8 +110,9 @@ queue_read(const QueueEntry *mark, QueueEntry *entries, int room)
 	while (count < room && rows_next(scan))
 	{
 		QueueEntry entry = current_entry(scan, mark->role);
+		int order = memcmp(&entry.instance, &mark->instance, UUID_LEN);
 
-		if (entry.due > mark->due || memcmp(&entry.instance, &mark->instance, UUID_LEN) > 0)
+		if (entry.due > mark->due || order > 0 || (order == 0 && entry.reminder > mark->reminder))
 			entries[count++] = entry;
 	}
 	rows_end_and_close(scan);

@@ -4,50 +4,20 @@
  */
 #include "postgres.h"
 
-#include "access/tableam.h"
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
+#include "utils/resowner.h"
 #include "utils/timestamp.h"
 
 #include "common/arguments.h"
 #include "saga/attempt.h"
+#include "saga/intake.h"
 #include "worker/invoke.h"
-#include "worker/wake.h"
 
 PG_FUNCTION_INFO_V1(saga_run);
-
-/* Waits for an executor's step to end.  Locks nothing if the saga has halted. */
-static Instance *
-lock_instance(const pg_uuid_t *id)
-{
-	for (;;)
-	{
-		RowScan *scan = instance_require(id, RowExclusiveLock);
-		Instance *instance = instance_read(scan);
-		bool ours = saga_has_halted(instance->state.status);
-
-		if (!ours)
-		{
-			/* The next step would miss what the earlier ones wrote. */
-			if (IsolationUsesXactSnapshot() &&
-				!table_tuple_satisfies_snapshot(scan->rel, scan->slot, GetTransactionSnapshot()))
-				ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-						errmsg("could not serialize access due to a concurrent step of the saga"),
-						errhint("The transaction might succeed if retried."));
-
-			wake_after_transaction(routine_executor_role(instance->queued.role),
-								   instance->queued.due);
-			ours = rows_lock(scan);
-		}
-		rows_end_and_close(scan);
-		if (ours)
-			return instance;
-	}
-}
 
 static Outcome
 attempt_in_subtransaction(const Instance *instance, const SagaMove *move, TimestampTz now)
@@ -81,27 +51,56 @@ attempt_in_subtransaction(const Instance *instance, const SagaMove *move, Timest
 	/* A cancel that is not the step's own timeout is meant for the caller. */
 	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && GetCurrentTimestamp() < move->deadline)
 		ReThrowError(error);
-	return outcome_of_error(error, now);
+	return outcome_of_error(instance, move, error, now);
 }
 
 static void
 make_move(Instance *instance, const SagaMove *move, TimestampTz now)
 {
+	const Action *action = &instance->definition->steps[move->step].actions[move->phase];
 	Outcome outcome;
 
 	if (move->kind == MOVE_ATTEMPT)
 	{
 		/* A caller who may not run the step is no failure of the saga. */
-		routine_find(&instance->definition->steps[move->step].actions[move->phase].routine,
-					 GetUserId());
+		if (action->role)
+			routine_find(&action->routine, GetUserId());
 		outcome = attempt_in_subtransaction(instance, move, now);
 	}
 	else
-		outcome = outcome_of_timeout(instance, move, now);
+		outcome = outcome_of_clock(instance, move, now);
 
 	now = GetCurrentTimestamp();
-	outcome_apply(instance, move, &outcome, now);
+	intake_after_move(instance, &outcome, now);
 	instance_write(instance, now, now);
+}
+
+/* False if the saga has halted or has to wait.  Only the first attempt may be a retry. */
+static bool
+step_once(const pg_uuid_t *id, bool *attempted)
+{
+	Instance *instance = instance_get(id);
+	TimestampTz now;
+	SagaMove move;
+
+	if (saga_has_halted(instance->state.status) && mail_read(id, NULL, NULL, 1) == NIL)
+		return false;
+
+	instance = instance_lock(id);
+	now = GetCurrentTimestamp();
+	if (intake_run(instance, now))
+	{
+		instance_write(instance, now, now);
+		return true;
+	}
+
+	move = instance_next_move(instance, now);
+	if (move.kind == MOVE_NONE || move.kind == MOVE_WAIT ||
+		(move.kind == MOVE_ATTEMPT && move.attempt > 1 && *attempted))
+		return false;
+	*attempted |= move.kind == MOVE_ATTEMPT;
+	make_move(instance, &move, now);
+	return true;
 }
 
 Datum
@@ -111,6 +110,7 @@ saga_run(PG_FUNCTION_ARGS)
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "outbox_saga step", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	bool attempted = false;
 	SagaStatus status;
 
 	PreventCommandIfReadOnly("saga.run()");
@@ -122,19 +122,9 @@ saga_run(PG_FUNCTION_ARGS)
 	/* A violation of the caller's own must not pass for a step's refusal. */
 	invoke_check_deferred();
 
-	/* Only the first move does not wait for its time, so each call is one more try. */
-	for (bool first = true;; first = false)
-	{
-		Instance *instance = lock_instance(id);
-		TimestampTz now = GetCurrentTimestamp();
-		SagaMove move = instance_next_move(instance, now);
-
-		status = instance->state.status;
-		if (move.kind == MOVE_NONE || (!first && move.kind == MOVE_ATTEMPT && move.attempt > 1))
-			break;
-		make_move(instance, &move, now);
+	while (step_once(id, &attempted))
 		MemoryContextReset(scratch);
-	}
+	status = instance_get(id)->state.status;
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
 	PG_RETURN_TEXT_P(cstring_to_text(instance_status_name(status)));

@@ -62,14 +62,16 @@ CREATE TABLE saga.instance (
     position integer,           -- the step that it is at
     culprit integer,            -- the step at which it turned back
     attempting boolean NOT NULL, -- an attempt has begun, and no outcome is recorded
+    erased boolean NOT NULL,
     status text NOT NULL,
     progress text NOT NULL,     -- a letter for each step
     queued_role text,
-    retries bigint[],           -- position, attempts, first and next attempt, of each failing step
+    branches bigint[],          -- of each step that is failing or waiting; see instance.c
     key text,
     cause text,                 -- why it turned back
     error text,                 -- the last failure since then, unless a success followed
     attributes text,            -- trace and correlation, for the messages that it publishes
+    locks text[],
     data jsonb NOT NULL
 ) WITH (fillfactor = 70);
 
@@ -77,7 +79,7 @@ CREATE TABLE saga.instance_key (
     name text COLLATE "C",
     key text COLLATE "C",
     instance uuid NOT NULL,
-    data jsonb NOT NULL, -- as given at the start
+    data jsonb, -- as given at the start, until it is erased
     PRIMARY KEY (name, key)
 );
 
@@ -86,8 +88,36 @@ CREATE TABLE saga.queue (
     role text COLLATE "C",
     due_at timestamptz,
     instance uuid,
-    PRIMARY KEY (role, due_at, instance)
+    reminder bigint, -- 0 for the instance's own entry; else random
+    PRIMARY KEY (role, due_at, instance, reminder)
 );
+
+-- What an instance has been told and has yet to act on.
+CREATE TABLE saga.mail (
+    instance uuid,
+    kind "char",              -- reply, fault, signal, cancel
+    subject text COLLATE "C", -- a command's number or a signal's name
+    id uuid,
+    posted_at timestamptz NOT NULL,
+    ok boolean NOT NULL,
+    actor text,
+    note text,
+    data jsonb,
+    PRIMARY KEY (instance, kind, subject, id)
+);
+
+-- Who holds a semantic lock, and who waits for it.
+CREATE TABLE saga.lock_line (
+    name text COLLATE "C",
+    place timestamptz, -- when the instance started; -infinity for the holder
+    instance uuid,
+    since timestamptz NOT NULL,
+    role text NOT NULL, -- whose executors to remind
+    PRIMARY KEY (name, place, instance)
+);
+
+-- For retention, which must not walk over the sagas that still wait.
+CREATE TABLE saga.ended (ended_at timestamptz, instance uuid, PRIMARY KEY (ended_at, instance));
 
 CREATE TABLE saga.event (
     instance uuid,
@@ -102,6 +132,8 @@ CREATE TABLE saga.event (
     error text,
     detail text,
     result jsonb,
+    actor text,
+    secret uuid, -- of the token of a command that was sent
     PRIMARY KEY (instance, number)
 );
 
@@ -112,4 +144,7 @@ SELECT pg_catalog.pg_extension_config_dump('saga.definition_turn', '');
 SELECT pg_catalog.pg_extension_config_dump('saga.instance', '');
 SELECT pg_catalog.pg_extension_config_dump('saga.instance_key', '');
 SELECT pg_catalog.pg_extension_config_dump('saga.queue', '');
+SELECT pg_catalog.pg_extension_config_dump('saga.mail', '');
+SELECT pg_catalog.pg_extension_config_dump('saga.lock_line', '');
+SELECT pg_catalog.pg_extension_config_dump('saga.ended', '');
 SELECT pg_catalog.pg_extension_config_dump('saga.event', '');

@@ -14,6 +14,7 @@
 #include "common/arguments.h"
 #include "log/attributes.h"
 #include "saga/attempt.h"
+#include "saga/lock.h"
 
 /* With the saga's name, it has to fit an index entry. */
 #define MAX_KEY_BYTES 2048
@@ -79,7 +80,8 @@ claim_key(text *name, text *key, Jsonb *data, pg_uuid_t id)
 	scan = rows_scan(rel, &keys_by_name, NULL, 2, scan_keys);
 	if (!rows_next(scan))
 		rows_insert(rel, values, nulls);
-	else if (DatumGetBool(
+	else if (rows_is_null(scan, KEY_DATA) ||
+			 DatumGetBool(
 				 DirectFunctionCall2(jsonb_eq, rows_value(scan, KEY_DATA), values[KEY_DATA])))
 		id = *DatumGetUUIDP(rows_value(scan, KEY_INSTANCE));
 	else
@@ -105,7 +107,7 @@ pass_steps_without_action(Instance *instance, TimestampTz now)
 	{
 		Outcome outcome = attempt_make(instance, &move, NULL, now);
 
-		outcome_apply(instance, &move, &outcome, now);
+		outcome_apply(instance, &outcome, now);
 	}
 }
 
@@ -125,14 +127,17 @@ start(FunctionCallInfo fcinfo, Jsonb *data)
 {
 	text *name = DatumGetTextPP(arguments_require(fcinfo, 0, "name"));
 	const Definition *definition = definition_find(name);
+	Datum locks = PG_ARGISNULL(3) ? 0 : lock_names(PG_GETARG_ARRAYTYPE_P(3));
 	TimestampTz now = GetCurrentTimestamp();
 	Instance instance = {
 		.id = id_generate(now),
 		.definition = definition,
 		.state = saga_initial_state(
 			&definition->plan, palloc(definition->plan.nsteps * sizeof(Branch)),
-			definition->timeout > 0 ? now + definition->timeout : SAGA_NEVER, false),
+			definition->timeout > 0 ? now + definition->timeout : SAGA_NEVER, locks != 0),
 		.started_at = now,
+		.updated_at = now,
+		.locks = locks,
 		.data = JsonbPGetDatum(data),
 	};
 	Slice attributes = attributes_make(NULL, true);
@@ -157,6 +162,8 @@ start(FunctionCallInfo fcinfo, Jsonb *data)
 	if (attributes.len > 0)
 		instance.attributes = slice_to_cstring(attributes);
 
+	if (locks)
+		lock_request(&instance);
 	pass_steps_without_action(&instance, now);
 	instance_write(&instance, now, now);
 	return id_to_datum(instance.id);

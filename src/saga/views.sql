@@ -30,9 +30,26 @@ COMMENT ON VIEW saga.instances IS 'Every saga that was started, and where it sta
 
 CREATE VIEW saga.history AS
 SELECT e.instance, d.name COLLATE "default" AS name, e.number, s.name AS step, e.phase, e.attempt,
-       e.outcome, e.error, e.detail, e.sqlstate, e.result, e.started_at, e.finished_at
-FROM saga.event e
+       e.outcome, e.error, e.detail, e.sqlstate, e.result, e.actor, e.started_at, e.finished_at
+FROM (SELECT instance, number, position, phase, attempt, outcome, error, detail, sqlstate, result,
+             actor, started_at, finished_at
+      FROM saga.event
+      UNION ALL
+      SELECT instance, NULL, NULL, NULL, NULL, 'pending', NULL,
+             CASE kind WHEN 'r' THEN 'a reply' WHEN 'c' THEN concat_ws(': ', 'cancel', note)
+                       ELSE format('signal "%s"', subject) END COLLATE "default",
+             NULL, data, actor, posted_at, NULL
+      FROM saga.mail WHERE kind <> 'f') e
 JOIN saga.instance i ON i.id = e.instance
 JOIN saga.definition d ON d.id = i.definition
 LEFT JOIN saga.definition_step s ON s.definition = i.definition AND s.position = e.position;
-COMMENT ON VIEW saga.history IS 'Every attempt and timeout of every saga; "number" gives the order.';
+COMMENT ON VIEW saga.history IS
+    'All that has happened to every saga; "number" gives the order, and is NULL for what is pending.';
+
+CREATE VIEW saga.locks AS
+SELECT l.name COLLATE "default" AS lock, l.place = '-infinity' AS held,
+       row_number() OVER (PARTITION BY l.name COLLATE "default" ORDER BY l.place, l.instance) AS position,
+       l.instance, i.name, i.key, i.status, l.since
+FROM saga.lock_line l
+JOIN saga.instances i ON i.id = l.instance;
+COMMENT ON VIEW saga.locks IS 'Which saga holds each semantic lock, and which wait for it, in order.';

@@ -11,7 +11,7 @@
 
 #include "common/arguments.h"
 #include "log/gate.h"
-#include "saga/instance.h"
+#include "saga/intake.h"
 #include "worker/wake.h"
 
 PG_FUNCTION_INFO_V1(saga_wait);
@@ -23,13 +23,28 @@ typedef struct Watch
 	bool turned_back;
 } Watch;
 
+/* A late answer is about to move a stuck saga on. */
+static bool
+is_answered(const Instance *instance, Snapshot snapshot)
+{
+	ListCell *cell;
+
+	foreach (cell, mail_read(&instance->id, NULL, snapshot, PG_INT32_MAX))
+		if (intake_would_move(instance, lfirst(cell)))
+			return true;
+	return false;
+}
+
 static bool
 has_halted(void *arg)
 {
 	Watch *watch = arg;
 	RowScan *scan = instance_require(watch->id, AccessShareLock);
 	HeapTupleHeader row = ExecFetchSlotHeapTuple(scan->slot, false, NULL)->t_data;
-	const SagaState *state = &instance_read(scan)->state;
+	const Instance *instance = instance_read(scan);
+	const SagaState *state = &instance->state;
+	bool halted = saga_has_ended(state->status) ||
+				  (state->status == SAGA_STUCK && !is_answered(instance, scan->snapshot));
 
 	if (TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row)))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -38,10 +53,10 @@ has_halted(void *arg)
 
 	watch->status = state->status;
 	watch->turned_back = state->culprit != SAGA_NO_STEP;
-	if (saga_has_halted(state->status))
+	if (halted)
 		gate_flush_row(scan->slot);
 	rows_end_and_close(scan);
-	return saga_has_halted(watch->status);
+	return halted;
 }
 
 Datum
