@@ -37,7 +37,7 @@ typedef enum Member
 	MEMBER_DATA_BASE64,
 	MEMBER_DATACONTENTTYPE,
 	MEMBER_SEQUENCE,
-	MEMBER_DATACONTENTENCODING, /* version 0.3 has this in place of "data_base64" */
+	MEMBER_DATACONTENTENCODING,
 
 	/* Ours to set; a sender has them only from an event that it once received. */
 	MEMBER_RECEIVED_ID,
@@ -290,21 +290,23 @@ write_payload(JsonbValue *data)
 	return slice_of_buffer(&out);
 }
 
+/* Version 0.3 marks "data" as encoded, by an attribute that since means nothing. */
 static Slice
-find_encoded_data(Reader *reader)
+find_encoded_data(Reader *reader, Slice version)
 {
 	Slice encoded = optional_text(reader, MEMBER_DATA_BASE64, JSON_MAX_BYTES);
-	Slice encoding = optional_text(reader, MEMBER_DATACONTENTENCODING, MAX_NAME_BYTES);
+	JsonbValue *encoding = &reader->members[MEMBER_DATACONTENTENCODING];
 
 	if (encoded.data && reader->members[MEMBER_DATA].type != jbvNull)
 		refuse(errmsg("an event cannot have both \"data\" and \"data_base64\""),
 			   errhint("Leave one of them out."));
-	if (encoded.data || encoding.data == NULL)
+	if (encoding->type == jbvNull)
 		return encoded;
-	if (!slice_is_in_any_case(encoding, "base64"))
-		refuse(errmsg("unknown datacontentencoding \"%.*s\"", slice_excerpt(encoding)),
-			   errhint("Send bytes in \"data_base64\"."));
-	return optional_text(reader, MEMBER_DATA, JSON_MAX_BYTES);
+	if (encoded.data == NULL && slice_is(version, "0.3") &&
+		slice_is_in_any_case(json_value_text(encoding), "base64"))
+		return optional_text(reader, MEMBER_DATA, JSON_MAX_BYTES);
+	add_attribute(reader, member_names[MEMBER_DATACONTENTENCODING], encoding);
+	return encoded;
 }
 
 static void
@@ -391,6 +393,7 @@ Slice
 cloudevent_read(JsonbValue *event, TimestampTz now, Message *message)
 {
 	Reader reader = {0};
+	Slice version;
 	Slice id;
 	Slice time;
 	Slice content_type;
@@ -398,11 +401,12 @@ cloudevent_read(JsonbValue *event, TimestampTz now, Message *message)
 
 	initStringInfo(&reader.attributes);
 	read_members(&reader, event);
-	check_version(required_text(&reader, MEMBER_SPECVERSION));
+	version = required_text(&reader, MEMBER_SPECVERSION);
+	check_version(version);
 	id = required_text(&reader, MEMBER_ID);
 	time = optional_text(&reader, MEMBER_TIME, MAX_NAME_BYTES);
 	content_type = optional_text(&reader, MEMBER_DATACONTENTTYPE, MAX_NAME_BYTES);
-	encoded = find_encoded_data(&reader);
+	encoded = find_encoded_data(&reader, version);
 	if (encoded.data)
 		read_base64(&reader, encoded, content_type);
 

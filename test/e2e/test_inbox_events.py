@@ -116,6 +116,13 @@ def test_older_versions_of_the_sdk_and_the_specification(db):
     ]
 
 
+def test_encoding_attribute_of_the_older_specification_is_now_an_extension(db):
+    receive(db, event(datacontentencoding="base64", data={"a": 1}))
+    assert stored(db, "payload, attributes") == [
+        {"payload": {"a": 1}, "attributes": {"datacontentencoding": "base64"}}
+    ]
+
+
 def test_binary_format_forwards_the_senders_id(db, receiver):
     subscribe(db, receiver, http="format => 'binary'", more="forward => true")
     receive(db, event("order 7\r\n"))
@@ -176,7 +183,6 @@ REFUSED = [
     (event(data_base64="!"), "base64"),
     (event(data_base64="ew==", datacontenttype="application/json"), "type json"),
     (event(data_base64="AA==", datacontenttype="application/json"), "0x00"),
-    (event(data="x", datacontentencoding="gzip"), 'unknown datacontentencoding "gzip"'),
     (event(data="\0"), "Unicode escape"),
     (event(tenant="a", Tenant="b"), '"tenant" is given twice'),
     (event(**{"-": 1}), 'invalid attribute name "-"'),
