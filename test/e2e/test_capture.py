@@ -197,6 +197,14 @@ def test_condition_follows_a_partition_whose_columns_differ(sales):
     assert topics(sales) == [("sales.insert", '[1,"us"]'), ("sales.update", '[9,"us"]')]
 
 
+def test_condition_can_name_a_generated_column(db):
+    kind = "VIRTUAL" if db.conn.info.server_version >= 180000 else "STORED"
+    db.sql(f"""CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (2 * id) {kind});
+               SELECT outbox.capture('t', condition => 'twice = 4');
+               INSERT INTO t VALUES (1), (2); DELETE FROM t""")
+    assert topics(db) == [("t.insert", "2"), ("t.delete", "2")]
+
+
 def test_a_column_in_the_condition_cannot_be_dropped_unawares(orders):
     orders.sql("SELECT outbox.capture('orders', condition => 'status > $$a$$')")
     with pytest.raises(errors.DependentObjectsStillExist):
