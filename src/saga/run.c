@@ -9,44 +9,41 @@
 #include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
-#include "utils/resowner.h"
 #include "utils/timestamp.h"
 
 #include "common/arguments.h"
+#include "common/subtransaction.h"
 #include "saga/attempt.h"
 #include "saga/intake.h"
 #include "worker/invoke.h"
 
 PG_FUNCTION_INFO_V1(saga_run);
 
+typedef struct Attempt
+{
+	const Instance *instance;
+	const SagaMove *move;
+	TimestampTz now;
+	Outcome outcome;
+} Attempt;
+
+static void
+make_attempt(void *arg)
+{
+	Attempt *attempt = arg;
+
+	attempt->outcome =
+		attempt_make(attempt->instance, attempt->move, invoke_in_session, attempt->now);
+}
+
 static Outcome
 attempt_in_subtransaction(const Instance *instance, const SagaMove *move, TimestampTz now)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	Outcome *outcome = palloc(sizeof(Outcome));
-	ErrorData *volatile error = NULL;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		*outcome = attempt_make(instance, move, invoke_in_session, now);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
+	Attempt attempt = {.instance = instance, .move = move, .now = now};
+	ErrorData *error = subtransaction_try(make_attempt, &attempt);
 
 	if (error == NULL)
-		return *outcome;
+		return attempt.outcome;
 
 	/* A cancel that is not the step's own timeout is meant for the caller. */
 	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && GetCurrentTimestamp() < move->deadline)

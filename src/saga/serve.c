@@ -9,12 +9,12 @@
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/fmgroids.h"
-#include "utils/resowner.h"
 #include "utils/timestamp.h"
 
 #include "common/arguments.h"
 #include "common/query.h"
 #include "common/rows.h"
+#include "common/subtransaction.h"
 #include "log/attributes.h"
 #include "saga/barrier.h"
 #include "worker/invoke.h"
@@ -70,41 +70,28 @@ find_routine(const char *type)
 	return routine;
 }
 
-/* Returns the error that made it roll back, or NULL. */
-static ErrorData *
-try_routine(const Routine *routine, const BarrierCommand *command, Jsonb **result)
+typedef struct Call
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	Datum payload = JsonbPGetDatum(JsonbValueToJsonb(command->payload));
-	ErrorData *volatile error = NULL;
+	const Routine *routine;
+	const BarrierCommand *command;
+	Jsonb *result;
+} Call;
 
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		TimestampTz latest = GetCurrentTimestamp() + LONGEST_RUN;
+static void
+call_routine(void *arg)
+{
+	Call *call = arg;
+	Datum payload = JsonbPGetDatum(JsonbValueToJsonb(call->command->payload));
+	TimestampTz latest = GetCurrentTimestamp() + LONGEST_RUN;
 
-		*result = invoke_in_session(routine, payload, Min(command->expires_at, latest));
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-	return error;
+	call->result =
+		invoke_in_session(call->routine, payload, Min(call->command->expires_at, latest));
 }
 
 static Jsonb *
 run_and_record(const Routine *routine, const BarrierCommand *command)
 {
-	Jsonb *result = NULL;
+	Call call = {routine, command, NULL};
 	Lineage *previous;
 	ErrorData *error;
 	Jsonb *reply;
@@ -113,14 +100,14 @@ run_and_record(const Routine *routine, const BarrierCommand *command)
 	invoke_check_deferred();
 
 	previous = attributes_inherit(command->lineage, command->cause);
-	error = try_routine(routine, command, &result);
+	error = subtransaction_try(call_routine, &call);
 	attributes_restore(previous);
 
 	if (error && !invoke_is_refusal(error))
 		ReThrowError(error);
 	reply = error ? barrier_refusal(error->sqlerrcode, error->message ? error->message : "",
 									error->detail)
-				  : barrier_reply(true, result);
+				  : barrier_reply(true, call.result);
 	barrier_record(command, error == NULL, reply);
 	return reply;
 }
