@@ -14,6 +14,7 @@
 #include "log/attributes.h"
 #include "log/buffer.h"
 #include "log/write.h"
+#include "saga/participant.h"
 #include "saga/runner.h"
 #include "worker/board.h"
 #include "worker/launcher.h"
@@ -35,6 +36,7 @@ _PG_init(void)
 	buffer_init();
 	write_init();
 	order_init();
+	participant_init();
 
 	/* Without a preload, messages are still written; they wait for the workers. */
 	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)

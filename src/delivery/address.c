@@ -10,10 +10,16 @@
 
 #include "access/xact.h"
 #include "utils/fmgroids.h"
+#include "utils/memutils.h"
 
 #include "common/rows.h"
 #include "delivery/address.h"
 #include "log/buffer.h"
+
+const AddressHook *address_hook;
+
+static MemoryContext notes_context;
+static List *notes; /* on answers that are yet to be recorded */
 
 static CatalogName awaited = CATALOG_NAME("outbox", "awaited");
 static CatalogName awaited_by_id = CATALOG_NAME("outbox", "awaited_pkey");
@@ -64,4 +70,49 @@ address_is_withdrawn(const pg_uuid_t *id)
 
 	rows_end_and_close(scan);
 	return !found;
+}
+
+void
+address_take_answer(const Subscription *subscription, const Message *message, Answer *answer)
+{
+	MemoryContext caller;
+	void *note;
+
+	if (notes_context == NULL)
+		notes_context =
+			AllocSetContextCreate(TopMemoryContext, "outbox_saga answers", ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(notes_context);
+	note = address_hook->judge(subscription, message, answer);
+	if (note)
+		notes = lappend(notes, note);
+	MemoryContextSwitchTo(caller);
+}
+
+bool
+address_has_answers(void)
+{
+	return notes != NIL;
+}
+
+void
+address_record_answers(void)
+{
+	ListCell *cell;
+
+	foreach (cell, notes)
+		address_hook->record(lfirst(cell));
+	notes = NIL;
+	if (notes_context)
+		MemoryContextReset(notes_context);
+}
+
+const char *
+address_record_failure(const Subscription *subscription, const Message *message, const char *error)
+{
+	Answer answer = {.outcome = OUTCOME_FAILED, .error = error};
+	void *note = address_hook->judge(subscription, message, &answer);
+
+	if (note)
+		address_hook->record(note);
+	return answer.error;
 }

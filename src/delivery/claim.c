@@ -17,6 +17,7 @@
 #include "lib/qunique.h"
 #include "utils/timestamp.h"
 
+#include "delivery/address.h"
 #include "delivery/claim.h"
 
 #define LANES 256
@@ -103,6 +104,20 @@ take(Search *search, int64 strand, const Message *message, int64 gap)
 }
 
 static void
+drop_withdrawn(Search *search)
+{
+	ListCell *cell;
+
+	foreach (cell, ledger_withdrawn(search->claim.ledger))
+	{
+		const Hold *hold = lfirst(cell);
+
+		if (has_lane(search, hold->row.strand) && !search->locking)
+			ledger_settle_aside(search->claim.ledger, hold->row.strand, hold->row.seq);
+	}
+}
+
+static void
 look_aside(Search *search, TimestampTz now)
 {
 	while (!has_enough(search))
@@ -179,6 +194,7 @@ static void
 look(Search *search, bool locking, int64 limit)
 {
 	begin_look(search, locking);
+	drop_withdrawn(search);
 	look_aside(search, GetCurrentTimestamp());
 	search->claim.again = ledger_next_due(search->claim.ledger);
 	if (!ledger_is_overwhelmed(search->claim.ledger))
@@ -295,6 +311,11 @@ claim_settle(Claim *claim, Owed *owed)
 void
 claim_fail(Claim *claim, Owed *owed, const Failure *failure)
 {
+	Failure shown = *failure;
+
+	if (owed->message.origin == MESSAGE_ADDRESSED)
+		shown.error =
+			address_record_failure(claim->ledger->subscription, &owed->message, failure->error);
 	if (!owed->is_aside)
 	{
 		LogScan *scan = ledger_scan(claim->ledger);
@@ -308,5 +329,5 @@ claim_fail(Claim *claim, Owed *owed, const Failure *failure)
 		scan_end(scan);
 		ledger_pass(claim->ledger, owed->gap, owed->message.seq);
 	}
-	ledger_fail(claim->ledger, owed->strand, owed->message.seq, failure);
+	ledger_fail(claim->ledger, owed->strand, owed->message.seq, &shown);
 }

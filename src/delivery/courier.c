@@ -34,8 +34,9 @@
 /* Progress past messages that were not wanted matters only to retention. */
 #define LAZY_SAVE_INTERVAL SECONDS(5)
 
-/* A rate limit makes up for a late turn of the loop, but saves up no burst. */
-#define RATE_SLACK MILLISECONDS(5)
+/* Withdrawn messages are looked for aside this often, and between times if that is cheap. */
+#define SWEEP_INTERVAL SECONDS(1)
+#define SWEEP_SPACING MILLISECONDS(1) /* for each message */
 
 Courier *
 courier_create(int32 id)
@@ -60,7 +61,7 @@ courier_create(int32 id)
 	courier->ledger = ledger_load(subscription);
 	courier->position = courier->saved_position = positions_cursor(&courier->ledger->progress);
 	courier->destination = destination_open(subscription->kind, subscription->options);
-	courier->window = window_create(courier->destination, &subscription->retry);
+	courier->window = window_create(courier->destination, subscription);
 	MemoryContextSwitchTo(caller);
 	return courier;
 }
@@ -89,8 +90,8 @@ courier_note_state(Courier *courier, SubscriptionState state, TimestampTz now)
 	}
 }
 
-static bool
-is_working(const Courier *courier)
+bool
+courier_is_working(const Courier *courier)
 {
 	return courier->stale_since == 0 && !courier->latest.paused && !courier->stopping;
 }
@@ -172,6 +173,28 @@ book_failures(Courier *courier)
 	}
 }
 
+static TimestampTz
+sweep_allowed(const Courier *courier)
+{
+	return courier->swept_at + ledger_count_addressed(courier->ledger) * SWEEP_SPACING;
+}
+
+/* Those in the window are dropped when their turn comes. */
+static void
+sweep(Courier *courier, TimestampTz now)
+{
+	ListCell *cell;
+
+	foreach (cell, ledger_withdrawn(courier->ledger))
+	{
+		const Hold *hold = lfirst(cell);
+
+		if (!window_has_strand(courier->window, hold->row.strand))
+			ledger_settle_aside(courier->ledger, hold->row.strand, hold->row.seq);
+	}
+	courier->swept_at = now;
+}
+
 static bool
 is_full(const Courier *courier, const Allowance *allowance, TimestampTz now)
 {
@@ -217,7 +240,7 @@ admit(Courier *courier, int64 strand, const Message *message, const HoldRow *hol
 static bool
 wants_retries(const Courier *courier)
 {
-	return is_working(courier) &&
+	return courier_is_working(courier) &&
 		   courier->window->naside < Max(courier->destination->concurrency / 2, 1);
 }
 
@@ -317,7 +340,7 @@ is_hoarding(const Courier *courier, const Allowance *allowance, TimestampTz now)
 	const Window *window = courier->window;
 
 	return window->nflights == 0 && allowance_excess(allowance, window) > 0 &&
-		   (!is_working(courier) || breaker_next_turn(&window->breaker) > now ||
+		   (!courier_is_working(courier) || breaker_next_turn(&window->breaker) > now ||
 			(window->naside == 0 && ledger_is_overwhelmed(courier->ledger)));
 }
 
@@ -355,6 +378,8 @@ courier_keep_books(Courier *courier, Allowance *allowance, TimestampTz now)
 	book_failures(courier);
 	if (unclog_due(courier, allowance, now) <= now)
 		unclog(courier);
+	if (sweep_allowed(courier) <= now)
+		sweep(courier, now);
 	save(courier, now);
 	if (courier->window->outage_is_news || courier->window->gone)
 		report_outage(courier);
@@ -383,6 +408,8 @@ courier_books_due(const Courier *courier, const Allowance *allowance, int64 save
 		due = courier->saved_at + (courier->stopping ? 0 : save_interval);
 	if (wants_retries(courier))
 		due = Min(due, window->cleared && window->naside == 0 ? 0 : retries_due(courier));
+	if (ledger_count_addressed(courier->ledger) > 0 && !courier->stopping)
+		due = Min(due, sweep_allowed(courier) + SWEEP_INTERVAL);
 	if (courier->refused_bytes > 0 && breaker_next_turn(&window->breaker) > now)
 		due = Min(due, breaker_next_turn(&window->breaker));
 	if (!dlist_is_empty(&courier->window->failed) || courier->needs_lock ||
@@ -411,8 +438,8 @@ courier_work_due(const Courier *courier, int64 durable, TimestampTz now)
 bool
 courier_is_hungry(const Courier *courier, const Allowance *allowance, TimestampTz now)
 {
-	return is_working(courier) && !courier->needs_lock && !ledger_is_overwhelmed(courier->ledger) &&
-		   !is_full(courier, allowance, now);
+	return courier_is_working(courier) && !courier->needs_lock &&
+		   !ledger_is_overwhelmed(courier->ledger) && !is_full(courier, allowance, now);
 }
 
 static bool
@@ -435,7 +462,7 @@ take_into_window(Courier *courier, int64 strand, const Message *message, Allowan
 	/* A commit is visible before it wakes us, and its changes apply to its own messages. */
 	if (!courier->checked)
 		check_state(courier, now);
-	if (!is_working(courier))
+	if (!courier_is_working(courier))
 		return false;
 
 	if (!allowance_has_room(allowance, courier->window, size, now))
@@ -470,60 +497,4 @@ courier_finish_books(Courier *courier, TimestampTz now)
 	if (courier->ledger->wrote_aside)
 		save(courier, now);
 	courier->checked = courier->locked = false;
-}
-
-static void
-finish_flight(Shipment *shipment, const Answer *answer)
-{
-	window_land((Flight *) shipment, answer, GetCurrentTimestamp());
-}
-
-static void
-send_flight(Destination *destination, Shipment *shipment)
-{
-	MemoryContext context = CurrentMemoryContext;
-
-	shipment->finish = finish_flight;
-	PG_TRY();
-	{
-		destination->kind->send(destination, shipment);
-	}
-	PG_CATCH();
-	{
-		Answer answer = {.outcome = OUTCOME_FAILED};
-
-		MemoryContextSwitchTo(context);
-		answer.error = CopyErrorData()->message;
-		FlushErrorState();
-		finish_flight(shipment, &answer);
-	}
-	PG_END_TRY();
-	MemoryContextReset(context);
-}
-
-TimestampTz
-courier_dispatch(Courier *courier, Allowance *allowance, TimestampTz now)
-{
-	Destination *destination = courier->destination;
-	bool untried;
-
-	if (courier->window->count == 0 || !is_working(courier))
-		return DT_NOEND;
-
-	untried = !ledger_is_overwhelmed(courier->ledger);
-	while (!destination->kind->uses_sockets || allowance_has_socket(allowance, courier->window))
-	{
-		TimestampTz turn = window_next_flight(courier->window, untried);
-
-		turn = Max(turn, courier->next_rated);
-		if (turn > now)
-			return turn;
-		if (destination->rate_limit > 0)
-			courier->next_rated = Max(courier->next_rated, now - RATE_SLACK) +
-								  (int64) (USECS_PER_SEC / destination->rate_limit);
-
-		allowance->all_flights += destination->kind->uses_sockets;
-		send_flight(destination, &window_take_flight(courier->window, untried, now)->shipment);
-	}
-	return DT_NOEND;
 }

@@ -12,8 +12,9 @@ typedef struct Courier
 	Subscription *subscription;
 	Window *window;
 	Destination *destination;
-	int64 position; /* it has been offered the log up to here */
-	bool stopping;	/* start no further flight */
+	int64 position;			/* it has been offered the log up to here */
+	bool stopping;			/* start no further flight */
+	TimestampTz next_rated; /* when the rate limit lets one leave */
 
 	/* private */
 	MemoryContext context;
@@ -27,8 +28,8 @@ typedef struct Courier
 	bool needs_lock; /* for the next message, which has to go aside */
 	TimestampTz saved_at;
 	int64 saved_position;
+	TimestampTz swept_at;
 	Size refused_bytes; /* of the next message, for which there was no room */
-	TimestampTz next_rated;
 	bool reported_outage;
 } Courier;
 
@@ -38,6 +39,9 @@ extern void courier_destroy(Courier *courier);
 
 /* The subscription's row, as it is now. */
 extern void courier_note_state(Courier *courier, SubscriptionState state, TimestampTz now);
+
+/* It is not paused, stale or stopping. */
+extern bool courier_is_working(const Courier *courier);
 
 /*
  * Take the window's news to the ledger, and load retries.  Returns the courier,
@@ -57,11 +61,5 @@ extern bool courier_offer(Courier *courier, const Message *message, Allowance *a
 
 /* Before the transaction commits: save the ledger if messages were set aside. */
 extern void courier_finish_books(Courier *courier, TimestampTz now);
-
-/*
- * Start the flights that may leave, and return when the next can.  Call outside
- * a transaction, in a memory context that may be reset.
- */
-extern TimestampTz courier_dispatch(Courier *courier, Allowance *allowance, TimestampTz now);
 
 #endif

@@ -6,7 +6,8 @@
 
 #include "utils/memutils.h"
 
-#include "delivery/courier.h"
+#include "delivery/address.h"
+#include "delivery/dispatch.h"
 #include "delivery/fleet.h"
 #include "destination/sockets.h"
 
@@ -227,7 +228,7 @@ fleet_dispatch(TimestampTz now)
 	for (int i = 0; i < count; i++)
 	{
 		TimestampTz again =
-			courier_dispatch(list_nth(couriers, (first_in_line + i) % count), &allowance, now);
+			dispatch_flights(list_nth(couriers, (first_in_line + i) % count), &allowance, now);
 
 		next = Min(next, again);
 	}
@@ -280,5 +281,7 @@ fleet_outlook(int64 durable, TimestampTz now)
 			wants_to_read(courier, durable, now) ? 0 : Min(outlook.books_due, books_due);
 		outlook.work_due = Min(outlook.work_due, work_due);
 	}
+	if (address_has_answers())
+		outlook.books_due = 0;
 	return outlook;
 }

@@ -9,6 +9,7 @@
 #include "utils/timestamp.h"
 
 #include "common/settings.h"
+#include "delivery/address.h"
 #include "delivery/ledger.h"
 #include "delivery/progress.h"
 #include "worker/wake.h"
@@ -146,7 +147,8 @@ bool
 ledger_is_owed(const Ledger *ledger, const Message *message)
 {
 	return subscription_wants(ledger->subscription, message) &&
-		   positions_next_missing(&ledger->progress, message->seq) == message->seq;
+		   positions_next_missing(&ledger->progress, message->seq) == message->seq &&
+		   !(message->origin == MESSAGE_ADDRESSED && address_is_withdrawn(&message->id));
 }
 
 LogScan *
@@ -178,6 +180,33 @@ ledger_find_hold(const Ledger *ledger, int64 strand)
 	if (hash_get_num_entries(ledger->holds) == 0)
 		return NULL;
 	return hash_search(ledger->holds, &strand, HASH_FIND, NULL);
+}
+
+/* Each is a strand of its own. */
+int64
+ledger_count_addressed(const Ledger *ledger)
+{
+	return ledger->subscription->address ? hash_get_num_entries(ledger->holds) : 0;
+}
+
+List *
+ledger_withdrawn(const Ledger *ledger)
+{
+	List *holds = NIL;
+	RowScan *scan;
+
+	if (ledger_count_addressed(ledger) == 0)
+		return NIL;
+	scan = aside_scan_all(ledger->subscription->id);
+	while (rows_next(scan))
+	{
+		Hold *hold = ledger_find_hold(ledger, aside_strand(scan));
+
+		if (hold && !hold->headless && address_is_withdrawn(aside_id(scan)))
+			holds = lappend(holds, hold);
+	}
+	rows_end_and_close(scan);
+	return holds;
 }
 
 int64

@@ -70,6 +70,10 @@ extern bool ledger_next_owed(const Ledger *ledger, LogScan *scan, Message *messa
 
 extern Hold *ledger_find_hold(const Ledger *ledger, int64 strand);
 
+/* How many messages aside could be withdrawn, and the holds of those that are. */
+extern int64 ledger_count_addressed(const Ledger *ledger);
+extern List *ledger_withdrawn(const Ledger *ledger);
+
 /* The lowest position of a message aside, or PG_INT64_MAX. */
 extern int64 ledger_lowest_held(const Ledger *ledger);
 

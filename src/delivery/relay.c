@@ -18,6 +18,7 @@
 #include "common/query.h"
 #include "common/rows.h"
 #include "common/settings.h"
+#include "delivery/address.h"
 #include "delivery/fleet.h"
 #include "delivery/watch.h"
 #include "destination/sockets.h"
@@ -137,6 +138,7 @@ work_in_database(Relay *relay, TimestampTz now)
 	Halt halt;
 
 	worker_begin();
+	address_record_answers();
 	if (halt_state() == HALT_COPY)
 	{
 		hold_still(relay, now);

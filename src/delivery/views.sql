@@ -11,7 +11,8 @@ SELECT s.name COLLATE "default" AS subscription, a.id, (outbox._parse(a.line)).t
        nullif(h.due_at, 'infinity') AS next_attempt_at, h.last_error, a.seq
 FROM outbox.aside a
 JOIN outbox.subscription s ON s.id = a.subscription
-LEFT JOIN outbox.hold h ON (h.subscription, h.strand, h.seq) = (a.subscription, a.strand, a.seq);
+LEFT JOIN outbox.hold h ON (h.subscription, h.strand, h.seq) = (a.subscription, a.strand, a.seq)
+WHERE s.address IS NULL OR EXISTS (SELECT FROM outbox.awaited w WHERE w.id = a.id);
 COMMENT ON VIEW outbox.failures IS
     'Messages that are being retried, are dead, or wait behind such a one with the same key.';
 

@@ -13,14 +13,14 @@
 #define BATCH_BYTES (1024 * 1024)
 
 Window *
-window_create(const Destination *destination, const Backoff *retry)
+window_create(const Destination *destination, const Subscription *subscription)
 {
 	Window *window = palloc0(sizeof(Window));
 	HASHCTL hash = {
 		.keysize = sizeof(int64), .entrysize = sizeof(Strand), .hcxt = CurrentMemoryContext};
 
 	window->destination = destination;
-	window->retry = retry;
+	window->subscription = subscription;
 	window->context = CurrentMemoryContext;
 	window->strands =
 		hash_create("outbox_saga strands", 8, &hash, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
@@ -123,7 +123,7 @@ choose_first(Window *window, bool untried, TimestampTz now)
 {
 	bool probing = window->breaker.state != BREAKER_CLOSED;
 	int nuntried = untried ? window->nuntried : 0;
-	double place = breaker_take_turn(&window->breaker, window->retry, nuntried, now);
+	double place = breaker_take_turn(&window->breaker, &window->subscription->retry, nuntried, now);
 
 	if (nuntried == 0)
 		return dlist_head_node(&window->retries);
@@ -275,14 +275,22 @@ set_outage(Window *window, const char *error)
 	window->outage = error ? MemoryContextStrdup(window->context, error) : NULL;
 }
 
+static void
+free_flight(Flight *flight)
+{
+	dlist_delete(&flight->node);
+	flight->window->nflights--;
+	pfree(flight);
+}
+
 void
 window_land(Flight *flight, const Answer *answer, TimestampTz now)
 {
 	Window *window = flight->window;
 	Strand *strand = flight->entries[0]->strand;
 	int count = flight->shipment.count;
-	bool excused =
-		breaker_note_answer(&window->breaker, window->retry, answer, &strand->suspect, now);
+	bool excused = breaker_note_answer(&window->breaker, &window->subscription->retry, answer,
+									   &strand->suspect, now);
 
 	set_outage(window, window->breaker.state == BREAKER_CLOSED ? NULL : answer->error);
 	window->gone |= answer->outcome == OUTCOME_GONE;
@@ -305,9 +313,14 @@ window_land(Flight *flight, const Answer *answer, TimestampTz now)
 		dlist_push_tail(&window->failed, &strand->node);
 	}
 
-	dlist_delete(&flight->node);
-	window->nflights--;
-	pfree(flight);
+	free_flight(flight);
+}
+
+void
+window_drop(Flight *flight)
+{
+	land_delivered(flight->window, flight);
+	free_flight(flight);
 }
 
 Flight *

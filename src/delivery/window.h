@@ -52,7 +52,7 @@ typedef struct Cleared
 typedef struct Window
 {
 	const Destination *destination;
-	const Backoff *retry;
+	const Subscription *subscription;
 	Breaker breaker;
 
 	int count;
@@ -82,7 +82,7 @@ typedef struct Window
 } Window;
 
 /* Allocates in the current memory context; to free the window, reset that. */
-extern Window *window_create(const Destination *destination, const Backoff *retry);
+extern Window *window_create(const Destination *destination, const Subscription *subscription);
 
 extern bool window_has_strand(const Window *window, int64 strand);
 extern Size window_entry_size(const Message *message);
@@ -94,8 +94,9 @@ extern void window_add(Window *window, int64 strand, const Message *message, con
 extern TimestampTz window_next_flight(Window *window, bool untried);
 extern Flight *window_take_flight(Window *window, bool untried, TimestampTz now);
 
-/* Frees the flight. */
+/* These free the flight.  One that is dropped was never sent, yet its messages are settled. */
 extern void window_land(Flight *flight, const Answer *answer, TimestampTz now);
+extern void window_drop(Flight *flight);
 
 /* The oldest flight behind which messages from the log wait, and their strand; or NULL. */
 extern Flight *window_find_clog(Window *window, Strand **strand);

@@ -18,7 +18,7 @@ typedef struct Command
 	pg_uuid_t instance;
 	const char *step;
 	bool compensates;
-	const char *token; /* new for each command */
+	const char *token; /* new for each command; nothing in it needs an escape in JSON */
 	TimestampTz expires_at;
 	Slice lineage; /* the saga's trace and correlation, as log/attributes.h stores them */
 } Command;

@@ -43,14 +43,19 @@ BEGIN
 END
 $$;
 
+-- The second subscription of a participant that listens.
+CREATE FUNCTION saga._drop_bell(participant text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT outbox.unsubscribe(name, discard => true)
+    FROM outbox.subscription WHERE address = participant AND name <> address
+$$;
+
 CREATE FUNCTION saga.participant(name text, destination outbox.destination,
                                  refusals int[] DEFAULT '{402,422}',
                                  retry outbox.backoff DEFAULT NULL, consumer name DEFAULT NULL)
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
-DECLARE
-    bell text := name || ' (notify)';
 BEGIN
     PERFORM outbox._require(name, 'name'), outbox._require(destination, 'destination'),
             outbox._require(refusals, 'refusals');
@@ -66,11 +71,11 @@ BEGIN
     -- A notification is lost on a listener that is away, and any role may listen.
     -- So it only rings a bell, and the command waits to be pulled.
     IF destination.kind = 'notify' THEN
-        PERFORM outbox._subscribe(bell, name, name || '.*', destination, NULL, NULL, retry, false);
+        PERFORM outbox._subscribe(name || ' (notify)', name, name || '.*', destination, NULL, NULL,
+                                  retry, false);
         destination := outbox.pull();
     ELSE
-        PERFORM outbox.unsubscribe(bell, discard => true)
-        FROM outbox.subscription s WHERE s.name = bell AND s.address = name;
+        PERFORM saga._drop_bell(name);
     END IF;
 
     IF destination.kind = 'pull' THEN
@@ -86,3 +91,31 @@ END
 $$;
 COMMENT ON FUNCTION saga.participant IS
     'Says where the commands for a service go. Run again, it updates the participant.';
+
+-- outbox.unsubscribe() drops a participant, once no saga can send it another command.
+CREATE FUNCTION saga._drop_participant() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    needing record;
+BEGIN
+    SELECT d.name, d.version INTO needing
+    FROM saga.definition d
+    WHERE d.id IN (SELECT definition FROM saga.definition_step
+                   WHERE OLD.name IN (action ->> 'participant', compensation ->> 'participant'))
+      AND (d.version = (SELECT max(version) FROM saga.definition WHERE name = d.name)
+           OR d.id IN (SELECT definition FROM saga.instance
+                       WHERE status NOT IN ('completed', 'compensated')))
+    ORDER BY 1, 2 LIMIT 1;
+    IF FOUND THEN
+        RAISE dependent_objects_still_exist USING
+            MESSAGE = format('cannot drop participant "%s", since version %s of saga "%s" needs it',
+                             OLD.name, needing.version, needing.name),
+            HINT = 'Define the saga without it, and let the instances of older versions end.';
+    END IF;
+    PERFORM saga._drop_bell(OLD.name);
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER drop_participant AFTER DELETE ON outbox.subscription
+FOR EACH ROW WHEN (OLD.name = OLD.address) EXECUTE FUNCTION saga._drop_participant();
+ALTER TABLE outbox.subscription ENABLE ALWAYS TRIGGER drop_participant;
