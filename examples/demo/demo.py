@@ -7,20 +7,18 @@ from the warehouse's socket.
 import json
 import queue
 import sys
-import time
 from pathlib import Path
 
 import psycopg
 
 import screen
+from session import PATIENCE, Session
 from warehouse import Warehouse
 
-PATIENCE = 20  # seconds
 
-
-class Demo:
+class Demo(Session):
     def __init__(self) -> None:
-        self.db = psycopg.connect(autocommit=True)
+        super().__init__()
         self.listener = psycopg.connect(autocommit=True)
         self.warehouse = Warehouse()
 
@@ -114,14 +112,6 @@ class Demo:
             f"SELECT status, available FROM orders JOIN stock USING (item) WHERE id = {order};"
         )
 
-    def sql(self, statement: str) -> psycopg.Cursor:
-        screen.statement(statement)
-        return self.db.execute(statement)
-
-    def query(self, statement: str) -> None:
-        cursor = self.sql(statement)
-        screen.table([column.name for column in cursor.description or []], cursor.fetchall())
-
     def show_webhooks(self, count: int) -> None:
         for _ in range(count):
             try:
@@ -129,13 +119,6 @@ class Demo:
             except queue.Empty:
                 sys.exit("demo: no webhook arrived")
             screen.result(f"warehouse <- POST {event['type']} {json.dumps(event['data']['new'])}")
-
-    def wait_for(self, condition: str) -> None:
-        deadline = time.monotonic() + PATIENCE
-        while self.db.execute(condition).fetchone() != (True,):
-            if time.monotonic() > deadline:
-                sys.exit(f"demo: gave up waiting for: {condition}")
-            time.sleep(0.05)
 
 
 if __name__ == "__main__":
