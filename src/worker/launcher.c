@@ -38,6 +38,9 @@
 /* The safety net: every database gets a look this often. */
 #define SURVEY_INTERVAL SECONDS(600)
 
+/* A survey leaves the posts past this many to those who have work. */
+#define CROWDED (BOARD_POSTS * 3 / 4)
+
 /* Slots that the default leaves alone: ours, logical replication's, and one more. */
 #define SLOTS_LEFT_TO_OTHERS 3
 
@@ -102,7 +105,7 @@ survey(List *databases, TimestampTz now)
 
 	board_each_post (post)
 		used += OidIsValid(post->database);
-	for (; databases != NIL && used < BOARD_POSTS * 3 / 4; used++)
+	for (; databases != NIL && used < CROWDED; used++)
 	{
 		board_wake(llast_oid(databases), InvalidOid, now, OCCASION_RECONFIGURE);
 		databases = list_delete_last(databases);
@@ -299,6 +302,14 @@ compare_wants(const void *left, const void *right)
 	return timestamp_cmp_internal(a->since, b->since);
 }
 
+/* An idle relay's post knows how far the log is durable, so it stays while there is room. */
+static bool
+is_spare(const Post *post, TimestampTz now)
+{
+	return post->due == DT_NOEND && post->not_before <= now && !board_is_served(post) &&
+		   (!is_relay(post) || board->nposts >= CROWDED);
+}
+
 /* Seat workers where they are wanted, and return when to do it again. */
 static TimestampTz
 dispatch(TimestampTz now)
@@ -317,8 +328,7 @@ dispatch(TimestampTz now)
 		at = wanted_at(post, now);
 		if (at <= now)
 			wants[nwants++] = (Want){post, !board_is_served(post), at};
-		else if (post->due == DT_NOEND && post->not_before <= now && !is_relay(post) &&
-				 !board_is_served(post))
+		else if (is_spare(post, now))
 			board_forget(post);
 		else
 			next = Min(next, at);
