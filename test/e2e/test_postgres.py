@@ -102,6 +102,30 @@ def test_forwarded_message_of_a_namesake_is_not_taken_for_an_echo(db, far, serve
     assert not far.one("SELECT attributes ? 'receivedid' FROM outbox.messages")
 
 
+def test_commands_run_side_by_side_and_their_replies_move_the_sagas(db, far):
+    far.sql("""
+        CREATE FUNCTION cook(dish jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+        BEGIN
+            PERFORM pg_advisory_xact_lock_shared(1);
+            IF dish->>'name' = 'stone' THEN RAISE 'inedible'; END IF;
+            RETURN jsonb_build_object('cooked', dish->'name');
+        END $$;
+        SELECT saga.serve('kitchen.cook', 'cook'), pg_advisory_lock(1)""")
+    db.sql("SELECT saga.participant('kitchen', outbox.postgres(%s))", [f"dbname={far.name}"])
+    db.sql("SELECT saga.define('meal', ARRAY[saga.step('cook', saga.command('kitchen', 'cook'))])")
+    db.sql("""SELECT saga.start('meal', jsonb_build_object('name', name), key => name)
+              FROM unnest(ARRAY['soup', 'crêpe', 'stone']) name""")
+    waiting = """SELECT count(*) FROM pg_stat_activity
+                 WHERE datname = current_database() AND wait_event = 'advisory'"""
+    wait_until(lambda: far.one(waiting) == 3)
+    far.sql("SELECT pg_advisory_unlock(1)")
+
+    query = "SELECT key, status::text, data->>'cooked' FROM saga.instances ORDER BY key"
+    ends = [("crêpe", "completed", "crêpe"), ("soup", "completed", "soup")]
+    ends.append(("stone", "compensated", None))
+    wait_until(lambda: db.sql(query) == ends, 10, describe=lambda: db.sql(query))
+
+
 def test_text_survives_different_encodings(server):
     db = server.create_database(encoding="LATIN1")
     far = server.create_database(encoding="WIN1252")
