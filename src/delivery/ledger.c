@@ -97,6 +97,16 @@ ledger_load(const Subscription *subscription)
 	return ledger_load_as_of(subscription, GetLatestSnapshot());
 }
 
+Ledger *
+ledger_load_taken(int32 id)
+{
+	Subscription *subscription = subscription_get(id);
+
+	if (subscription == NULL)
+		elog(ERROR, "subscription %d does not exist", id);
+	return ledger_load(subscription);
+}
+
 /* Put the strand's next message at its head, or let go of the strand if it has none. */
 static void
 find_head(Ledger *ledger, Hold *hold)

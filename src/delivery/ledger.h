@@ -56,6 +56,9 @@ typedef struct Failure
 extern Ledger *ledger_load(const Subscription *subscription);
 extern void ledger_save(Ledger *ledger);
 
+/* The same by id, for a command that has taken the subscription. */
+extern Ledger *ledger_load_taken(int32 id);
+
 /* Only to read: for a query that shows it beside rows of the ledger's tables. */
 extern Ledger *ledger_load_as_of(const Subscription *subscription, Snapshot snapshot);
 

@@ -21,7 +21,6 @@
 PG_FUNCTION_INFO_V1(outbox_backlog);
 PG_FUNCTION_INFO_V1(outbox_wait);
 PG_FUNCTION_INFO_V1(outbox_standing);
-PG_FUNCTION_INFO_V1(outbox_wants_after);
 
 static LogScan *
 scan_from_cursor(const Ledger *ledger)
@@ -94,22 +93,6 @@ outbox_standing(PG_FUNCTION_ARGS)
 		owed = ledger_is_owed(ledger_load_as_of(subscription, GetActiveSnapshot()), &message);
 	scan_end(scan);
 	return BoolGetDatum(owed);
-}
-
-/* (row of outbox.subscription, position): does it want any committed message after that? */
-Datum
-outbox_wants_after(PG_FUNCTION_ARGS)
-{
-	Subscription *subscription = subscription_from_row(PG_GETARG_HEAPTUPLEHEADER(0));
-	LogScan *scan = scan_begin(PG_GETARG_INT64(1), NULL);
-	bool wanted = false;
-	Message message;
-
-	scan->skip_holes = true;
-	while (!wanted && scan_next(scan, &message))
-		wanted = subscription_wants(subscription, &message);
-	scan_end(scan);
-	PG_RETURN_BOOL(wanted);
 }
 
 typedef struct Waiter

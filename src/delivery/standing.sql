@@ -8,9 +8,6 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_backlog';
 CREATE FUNCTION outbox._is_owed(subscription int, seq bigint) RETURNS boolean
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_standing';
 
-CREATE FUNCTION outbox._wants_after(subscription outbox.subscription, seq bigint) RETURNS boolean
-LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_wants_after';
-
 -- The size of the segments that hold positions after this one.
 CREATE FUNCTION outbox._bytes_after(seq bigint) RETURNS bigint
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

@@ -11,6 +11,8 @@
 
 #include "delivery/ledger.h"
 #include "delivery/progress.h"
+#include "log/position.h"
+#include "worker/wake.h"
 
 /* The most that one call of outbox_catch_up() reads. */
 #define CATCH_UP_POSITIONS 200000
@@ -21,15 +23,13 @@ PG_FUNCTION_INFO_V1(outbox_discard_through);
 PG_FUNCTION_INFO_V1(outbox_rewind);
 PG_FUNCTION_INFO_V1(outbox_forget_ledger);
 PG_FUNCTION_INFO_V1(outbox_catch_up);
+PG_FUNCTION_INFO_V1(outbox_settled_through);
+PG_FUNCTION_INFO_V1(outbox_start_now);
 
 static Ledger *
 ledger_argument(FunctionCallInfo fcinfo)
 {
-	Subscription *subscription = subscription_get(PG_GETARG_INT32(0));
-
-	if (subscription == NULL)
-		elog(ERROR, "subscription %d does not exist", PG_GETARG_INT32(0));
-	return ledger_load(subscription);
+	return ledger_load_taken(PG_GETARG_INT32(0));
 }
 
 /* Find a message aside by its id. */
@@ -225,4 +225,46 @@ outbox_catch_up(PG_FUNCTION_ARGS)
 	scan_end(scan);
 	ledger_save(ledger);
 	PG_RETURN_INT64(positions_cursor(&ledger->progress));
+}
+
+/* (subscription, cursor): the position up to which nothing is unsettled, aside or in the log. */
+Datum
+outbox_settled_through(PG_FUNCTION_ARGS)
+{
+	int64 held = ledger_lowest_held(ledger_argument(fcinfo));
+
+	PG_RETURN_INT64(Min(PG_GETARG_INT64(1), held - 1));
+}
+
+/*
+ * (subscription): have the log owe exactly what is not committed yet.  That
+ * includes commits under way, whose positions are below some that are visible.
+ */
+Datum
+outbox_start_now(PG_FUNCTION_ARGS)
+{
+	int32 id = PG_GETARG_INT32(0);
+	int64 drawn = position_last_drawn();
+	int under_way;
+	Positions past;
+	LogScan *scan;
+	LogRow row;
+
+	if (subscription_get(id) == NULL)
+		PG_RETURN_VOID();
+
+	/* There is no hole below what the relay has found durable. */
+	(void) position_holders(&under_way);
+	scan = scan_begin(under_way > 0 ? wake_get_durable() : drawn, NULL);
+	scan->skip_holes = true;
+	positions_init(&past);
+	positions_add(&past, 0, scan->position);
+	while (scan_next_row(scan, &row))
+		positions_add(&past, row.first, row.last);
+	scan_end(scan);
+
+	progress_clear(id);
+	CommandCounterIncrement();
+	progress_save(id, &past, 0);
+	PG_RETURN_VOID();
 }

@@ -12,6 +12,10 @@ CREATE FUNCTION outbox._forget_ledger(subscription int) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_forget_ledger';
 CREATE FUNCTION outbox._catch_up(subscription int, target bigint) RETURNS bigint
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_catch_up';
+CREATE FUNCTION outbox._settled_through(subscription int, cursor bigint) RETURNS bigint
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_settled_through';
+CREATE FUNCTION outbox._confirm_departure(subscription int) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_confirm_departure';
 
 CREATE FUNCTION outbox.pause(name text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -89,45 +93,28 @@ CREATE FUNCTION outbox.replay(name text, since timestamptz) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     taken int := outbox._take_subscription(name);
+    start bigint;
 BEGIN
     PERFORM outbox._require(since, 'since');
-    PERFORM outbox._rewind(taken, outbox._pin_position(since));
-    UPDATE outbox.subscription SET replays = replays + 1 WHERE id = taken;
+    PERFORM outbox._forget_filters(taken);
+    start := outbox._pin_position(since);
+    PERFORM outbox._rewind(taken, start);
+    UPDATE outbox.subscription
+    SET replays = replays + 1,
+        former = ARRAY(SELECT (f.topics, f.match, f.forward, f.through,
+                               least(f.replayed_after, start))::outbox._former_filter
+                       FROM unnest(former) f)
+    WHERE id = taken;
     DELETE FROM outbox.starting WHERE subscription = taken;
 END
 $$;
 COMMENT ON FUNCTION outbox.replay IS
     'Delivers again the retained messages that were committed from a time on.';
 
-CREATE FUNCTION outbox._refuse_unsubscribe(name text) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RAISE object_not_in_prerequisite_state USING
-        MESSAGE = format('subscription "%s" has unsettled messages', name),
-        HINT = 'Wait for them with outbox.wait(), or give them up with discard => true.';
-END
-$$;
-
--- Others go on publishing until an unsubscribe commits, so it looks once more then.
-CREATE FUNCTION outbox._confirm_unsubscribe() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF outbox._wants_after(OLD, OLD.settled_through) THEN
-        PERFORM outbox._refuse_unsubscribe(OLD.name);
-    END IF;
-    RETURN NULL;
-END
-$$;
-CREATE CONSTRAINT TRIGGER confirm_unsubscribe AFTER DELETE ON outbox.subscription
-DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (OLD.settled_through IS NOT NULL)
-EXECUTE FUNCTION outbox._confirm_unsubscribe();
-ALTER TABLE outbox.subscription ENABLE ALWAYS TRIGGER confirm_unsubscribe;
-
 CREATE FUNCTION outbox.unsubscribe(name text, discard boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     taken int;
-    whole bigint;
 BEGIN
     PERFORM outbox._require(discard, 'discard');
 
@@ -138,12 +125,7 @@ BEGIN
     taken := outbox._take_subscription(name);
 
     IF NOT discard THEN
-        whole := outbox._catch_up(taken, outbox._head());
-        IF NOT outbox.wait(name, '0') THEN
-            PERFORM outbox._refuse_unsubscribe(name);
-        END IF;
-        UPDATE outbox.subscription SET settled_through = whole WHERE id = taken;
-        SET CONSTRAINTS outbox.confirm_unsubscribe DEFERRED;
+        PERFORM outbox._confirm_departure(taken);
     END IF;
     PERFORM outbox._forget_ledger(taken);
     DELETE FROM outbox.subscription WHERE id = taken;

@@ -44,15 +44,16 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION outbox._start_now(subscription int) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_start_now';
+
 -- Deferred to the commit, which draws this transaction's own positions right after.
 CREATE FUNCTION outbox._fix_start() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     DELETE FROM outbox.starting WHERE subscription = NEW.subscription;
     IF FOUND THEN
-        UPDATE outbox.progress SET high = drawn, ranges = ARRAY[0, drawn]
-        FROM outbox._last_drawn() drawn
-        WHERE subscription = NEW.subscription;
+        PERFORM outbox._start_now(NEW.subscription);
     END IF;
     RETURN NULL;
 END
@@ -60,6 +61,32 @@ $$;
 CREATE CONSTRAINT TRIGGER fix_start AFTER INSERT ON outbox.starting
 DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION outbox._fix_start();
 ALTER TABLE outbox.starting ENABLE ALWAYS TRIGGER fix_start;
+
+-- Likewise for the position at which a new filter takes over.
+CREATE FUNCTION outbox._fix_change() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE outbox.subscription SET former[cardinality(former)].through = outbox._last_drawn()
+    WHERE id = NEW.id;
+    RETURN NULL;
+END
+$$;
+CREATE CONSTRAINT TRIGGER fix_change AFTER UPDATE OF topics, match, forward ON outbox.subscription
+DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
+WHEN (cardinality(NEW.former) > cardinality(OLD.former)) EXECUTE FUNCTION outbox._fix_change();
+ALTER TABLE outbox.subscription ENABLE ALWAYS TRIGGER fix_change;
+
+-- Forgets the former filters of whose time nothing is unsettled.
+CREATE FUNCTION outbox._forget_filters(taken int) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    settled bigint := outbox._settled_through(taken, outbox._catch_up(taken, outbox._head()));
+BEGIN
+    UPDATE outbox.subscription
+    SET former = ARRAY(SELECT f FROM unnest(former) f WHERE (f.through <= settled) IS NOT TRUE)
+    WHERE id = taken AND (former[1]).through <= settled;
+END
+$$;
 
 -- The type is a plain composite, so a value need not have come from a constructor.
 CREATE FUNCTION outbox._admit_destination(destination outbox.destination)
@@ -84,6 +111,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     created int;
+    taken int;
 BEGIN
     INSERT INTO outbox.subscription AS s (name, address, topics, match, kind, options, retry,
                                           forward)
@@ -108,12 +136,20 @@ BEGIN
           AND (s.topics, s.match, s.kind, s.options, s.retry, s.forward) IS NOT DISTINCT FROM
               (topics, attributes, destination.kind, destination.options, retry, forward))
     THEN
-        -- What it did not want so far, it does not get now.
-        PERFORM outbox._catch_up(outbox._take_subscription(name), outbox._head());
+        taken := outbox._take_subscription(name);
+        PERFORM outbox._forget_filters(taken);
+        SET CONSTRAINTS outbox.fix_change DEFERRED;
+
+        -- A filter that this transaction has set was never in force.
         UPDATE outbox.subscription s
         SET (topics, match, kind, options, retry, forward) =
-            (topics, attributes, destination.kind, destination.options, retry, forward)
-        WHERE s.name = name;
+            (topics, attributes, destination.kind, destination.options, retry, forward),
+            former = CASE
+                WHEN (s.topics, s.match, s.forward) IS DISTINCT FROM (topics, attributes, forward)
+                     AND NOT EXISTS (SELECT FROM unnest(s.former) f WHERE f.through IS NULL)
+                THEN s.former || (s.topics, s.match, s.forward, NULL, NULL)::outbox._former_filter
+                ELSE s.former END
+        WHERE s.id = taken;
     END IF;
 END
 $$;

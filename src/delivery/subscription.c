@@ -7,8 +7,8 @@
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/array.h"
 #include "utils/fmgroids.h"
-#include "utils/typcache.h"
 
 #include "common/arguments.h"
 #include "common/rows.h"
@@ -33,7 +33,26 @@ enum
 	COLUMN_REVISION,
 	COLUMN_REPLAYS,
 	COLUMN_ADDRESS,
+	COLUMN_FORMER,
 };
+
+/* The attributes of outbox._former_filter. */
+enum
+{
+	FORMER_TOPICS,
+	FORMER_MATCH,
+	FORMER_FORWARD,
+	FORMER_THROUGH,
+	FORMER_REPLAYED_AFTER,
+	FORMER_ATTRIBUTES,
+};
+
+typedef struct FormerFilter
+{
+	SubscriptionFilter filter;
+	int64 through;
+	int64 replayed_after;
+} FormerFilter;
 
 static CatalogName table = CATALOG_NAME("outbox", "subscription");
 static CatalogName id_index = CATALOG_NAME("outbox", "subscription_pkey");
@@ -49,6 +68,50 @@ read_state(const TupleTableSlot *row)
 	};
 }
 
+static SubscriptionFilter
+read_filter(Datum topics, Datum match, bool has_match, Datum forward)
+{
+	return (SubscriptionFilter){
+		.topics = topics_compile(slice_of_text(DatumGetTextPP(topics))),
+		.match = has_match ? slice_of_cstring(TextDatumGetCString(match)) : (Slice){0},
+		.forward = DatumGetBool(forward),
+	};
+}
+
+static FormerFilter *
+read_former(HeapTupleHeader value)
+{
+	FormerFilter *former = palloc(sizeof(FormerFilter));
+	Datum values[FORMER_ATTRIBUTES];
+	bool nulls[FORMER_ATTRIBUTES];
+
+	for (int i = 0; i < FORMER_ATTRIBUTES; i++)
+		values[i] = GetAttributeByNum(value, (AttrNumber) (i + 1), &nulls[i]);
+	former->filter = read_filter(values[FORMER_TOPICS], values[FORMER_MATCH], !nulls[FORMER_MATCH],
+								 values[FORMER_FORWARD]);
+	former->through = nulls[FORMER_THROUGH] ? PG_INT64_MAX : DatumGetInt64(values[FORMER_THROUGH]);
+	former->replayed_after =
+		nulls[FORMER_REPLAYED_AFTER] ? PG_INT64_MAX : DatumGetInt64(values[FORMER_REPLAYED_AFTER]);
+	return former;
+}
+
+static List *
+read_all_former(ArrayType *array)
+{
+	ArrayIterator iterator;
+	List *all = NIL;
+	Datum value;
+	bool is_null;
+
+	if (ARR_NDIM(array) == 0)
+		return NIL;
+	iterator = array_create_iterator(array, 0, NULL);
+	while (array_iterate(iterator, &value, &is_null))
+		all = lappend(all, read_former(DatumGetHeapTupleHeader(value)));
+	array_free_iterator(iterator);
+	return all;
+}
+
 static Subscription *
 read_row(const TupleTableSlot *row)
 {
@@ -58,30 +121,18 @@ read_row(const TupleTableSlot *row)
 	subscription->name = TextDatumGetCString(row->tts_values[COLUMN_NAME]);
 	if (!row->tts_isnull[COLUMN_ADDRESS])
 		subscription->address = TextDatumGetCString(row->tts_values[COLUMN_ADDRESS]);
-	subscription->topics =
-		topics_compile(slice_of_text(DatumGetTextPP(row->tts_values[COLUMN_TOPICS])));
-	if (!row->tts_isnull[COLUMN_MATCH])
-		subscription->match = slice_of_cstring(TextDatumGetCString(row->tts_values[COLUMN_MATCH]));
+	subscription->filter =
+		read_filter(row->tts_values[COLUMN_TOPICS], row->tts_values[COLUMN_MATCH],
+					!row->tts_isnull[COLUMN_MATCH], row->tts_values[COLUMN_FORWARD]);
+	subscription->former = read_all_former(DatumGetArrayTypeP(row->tts_values[COLUMN_FORMER]));
 	subscription->kind = TextDatumGetCString(row->tts_values[COLUMN_KIND]);
 	subscription->mode = strcmp(subscription->kind, "pull") == 0	  ? SUBSCRIPTION_PULL
 						 : strcmp(subscription->kind, "handler") == 0 ? SUBSCRIPTION_HANDLER
 																	  : SUBSCRIPTION_PUSH;
 	subscription->options = DatumGetJsonbPCopy(row->tts_values[COLUMN_OPTIONS]);
 	subscription->retry = backoff_from_datum(row->tts_values[COLUMN_RETRY]);
-	subscription->forward = DatumGetBool(row->tts_values[COLUMN_FORWARD]);
 	subscription->state = read_state(row);
 	return subscription;
-}
-
-Subscription *
-subscription_from_row(HeapTupleHeader row)
-{
-	TupleDesc desc =
-		lookup_rowtype_tupdesc_copy(HeapTupleHeaderGetTypeId(row), HeapTupleHeaderGetTypMod(row));
-	TupleTableSlot *slot = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
-
-	ExecStoreHeapTupleDatum(PointerGetDatum(row), slot);
-	return read_row(slot);
 }
 
 static RowScan *
@@ -197,18 +248,35 @@ attributes_match(Slice wanted, Slice attributes)
 	return true;
 }
 
+static bool
+passes(const Subscription *subscription, const SubscriptionFilter *filter, const Message *message)
+{
+	if (message->origin == MESSAGE_RECEIVED && subscription->mode == SUBSCRIPTION_PUSH &&
+		!filter->forward && strcmp(subscription->kind, "notify") != 0)
+		return false;
+	return topics_match(filter->topics, message->topic) &&
+		   (filter->match.len == 0 || attributes_match(filter->match, message->attributes));
+}
+
 bool
 subscription_wants(const Subscription *subscription, const Message *message)
 {
+	ListCell *cell;
+
 	if (message->origin == MESSAGE_ADDRESSED || subscription->address)
 		return message->origin == MESSAGE_ADDRESSED && subscription->address &&
 			   slice_equals(message->address, slice_of_cstring(subscription->address));
-	if (message->origin == MESSAGE_RECEIVED && subscription->mode == SUBSCRIPTION_PUSH &&
-		!subscription->forward && strcmp(subscription->kind, "notify") != 0)
-		return false;
-	return topics_match(subscription->topics, message->topic) &&
-		   (subscription->match.len == 0 ||
-			attributes_match(subscription->match, message->attributes));
+
+	foreach (cell, subscription->former)
+	{
+		const FormerFilter *former = lfirst(cell);
+
+		if (message->seq <= former->through)
+			return passes(subscription, &former->filter, message) ||
+				   (message->seq > former->replayed_after &&
+					passes(subscription, &subscription->filter, message));
+	}
+	return passes(subscription, &subscription->filter, message);
 }
 
 /* FNV-1a.  The result is stored, and PostgreSQL's own hashes depend on the byte order. */

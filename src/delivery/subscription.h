@@ -5,7 +5,6 @@
 #ifndef OUTBOX_SAGA_SUBSCRIPTION_H
 #define OUTBOX_SAGA_SUBSCRIPTION_H
 
-#include "access/htup.h"
 #include "nodes/pg_list.h"
 #include "utils/jsonb.h"
 
@@ -29,18 +28,25 @@ typedef struct SubscriptionState
 	int64 replays;
 } SubscriptionState;
 
+/* Which messages are wanted. */
+typedef struct SubscriptionFilter
+{
+	Topics *topics;
+	Slice match;
+	bool forward;
+} SubscriptionFilter;
+
 typedef struct Subscription
 {
 	int32 id;
 	char *name;
 	char *address; /* if set, it gets the messages that are addressed so, and no others */
-	Topics *topics;
-	Slice match;
+	SubscriptionFilter filter;
+	List *former; /* the filters for earlier positions */
 	SubscriptionMode mode;
 	char *kind;
 	Jsonb *options;
 	Backoff retry;
-	bool forward;
 	SubscriptionState state;
 } Subscription;
 
@@ -53,9 +59,6 @@ extern bool subscription_get_state(int32 id, SubscriptionState *state);
 
 /* Changes whenever any subscription does. */
 extern uint64 subscription_version(void);
-
-/* From a value of the table's row type. */
-extern Subscription *subscription_from_row(HeapTupleHeader row);
 
 extern bool subscription_wants(const Subscription *subscription, const Message *message);
 
