@@ -28,12 +28,15 @@ build/pg_config.out: FORCE
 deps-psql deps-demo deps-test deps-lint deps-bench: deps-%:
 	@scripts/install-deps $*
 
-.PHONY: psql demo demo-orchestration
+.PHONY: psql demo demo-choreography demo-orchestration
 psql: deps-psql
 	@$(WITH_CLUSTER) -e $(EXTENSION) psql
 
 demo: deps-demo
 	@PYTHONPATH=examples $(WITH_CLUSTER) $(TOOLS)/python examples/demo/demo.py
+
+demo-choreography: deps-demo
+	@PYTHONPATH=examples $(WITH_CLUSTER) $(TOOLS)/python examples/choreography/choreography.py
 
 demo-orchestration: deps-demo
 	@PYTHONPATH=examples $(WITH_CLUSTER) $(TOOLS)/python examples/orchestration/orchestration.py
