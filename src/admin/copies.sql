@@ -36,7 +36,7 @@ BEGIN
     FOR rel IN SELECT outbox._segment_table(n) FROM pg_catalog.generate_series(0, 7) n
                UNION ALL
                SELECT pg_catalog.unnest(
-                   '{outbox.home, outbox.delayed, outbox.aside, saga.instance}'::regclass[])
+                   '{outbox.home, outbox.delayed, outbox.aside, saga.instance, saga.queue}'::regclass[])
     LOOP
         EXECUTE pg_catalog.format(
             'CREATE TRIGGER note_restore AFTER INSERT ON %1$s FOR EACH STATEMENT '

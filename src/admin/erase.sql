@@ -1,10 +1,11 @@
 
--- Stored lines with a key's messages blanked; NULL if that changes nothing.
-CREATE FUNCTION outbox._erase_lines(lines text, key text) RETURNS text
+-- Stored lines with the messages blanked that have this key, and a payload that starts
+-- with "opening".  NULL if that changes nothing.
+CREATE FUNCTION outbox._erase_lines(lines text, key text, opening text) RETURNS text
 LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'outbox_erase_lines';
 
-CREATE FUNCTION outbox.erase(key text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION outbox._erase(key text, opening text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM outbox._require(key, 'key');
     IF current_setting('transaction_isolation') <> 'read committed' THEN
@@ -18,13 +19,13 @@ BEGIN
     PERFORM outbox._wake(0, '-infinity');
 
     -- In the order in which messages move: from delayed to the log, and from there aside.
-    UPDATE outbox.delayed SET line = outbox._erase_lines(line, key)
-    WHERE outbox._erase_lines(line, key) IS NOT NULL;
+    UPDATE outbox.delayed SET line = outbox._erase_lines(line, key, opening)
+    WHERE outbox._erase_lines(line, key, opening) IS NOT NULL;
     FOR generation IN 0 .. 7 LOOP
-        EXECUTE format('UPDATE %s SET lines = outbox._erase_lines(lines, $1) '
-                       'WHERE outbox._erase_lines(lines, $1) IS NOT NULL',
+        EXECUTE format('UPDATE %s SET lines = outbox._erase_lines(lines, $1, $2) '
+                       'WHERE outbox._erase_lines(lines, $1, $2) IS NOT NULL',
                        outbox._segment_table(generation))
-        USING key;
+        USING key, opening;
     END LOOP;
 
     -- This also has the relay drop the messages that it has in memory.
@@ -32,10 +33,15 @@ BEGIN
     UPDATE outbox.hold h SET last_error = 'erased'
     FROM outbox.aside a
     WHERE (a.subscription, a.strand, a.seq) = (h.subscription, h.strand, h.seq)
-      AND h.last_error IS NOT NULL AND outbox._erase_lines(a.line, key) IS NOT NULL;
-    UPDATE outbox.aside SET line = outbox._erase_lines(line, key)
-    WHERE outbox._erase_lines(line, key) IS NOT NULL;
+      AND h.last_error IS NOT NULL AND outbox._erase_lines(a.line, key, opening) IS NOT NULL;
+    UPDATE outbox.aside SET line = outbox._erase_lines(line, key, opening)
+    WHERE outbox._erase_lines(line, key, opening) IS NOT NULL;
 END
+$$;
+
+CREATE FUNCTION outbox.erase(key text) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT outbox._erase(key, '')
 $$;
 COMMENT ON FUNCTION outbox.erase IS
     'Blanks the payload and attributes of every message with this key, wherever it is kept.';

@@ -27,6 +27,7 @@ BEGIN
     RETURN outbox._turn_ring(current_setting('outbox_saga.log_retention')::interval,
                              'outbox._all_have_passed')
            OR inbox._expire()
+           OR saga._expire()
            OR saga._trim_barrier();
 END
 $$;

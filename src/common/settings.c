@@ -17,6 +17,7 @@ int settings_max_workers = 0;
 int settings_max_executors = 3;
 int settings_max_failing_keys = 10000;
 int settings_log_retention = SECS_PER_DAY;
+int settings_saga_retention = 30 * SECS_PER_DAY;
 int settings_inbox_retention = 30 * SECS_PER_DAY;
 char *settings_secrets_directory;
 char *settings_source;
@@ -64,6 +65,10 @@ settings_init(void)
 	DefineCustomIntVariable("outbox_saga.log_retention",
 							"Sets how long settled messages stay in the log.", NULL,
 							&settings_log_retention, SECS_PER_DAY, 0, PG_INT32_MAX, PGC_SUSET,
+							GUC_UNIT_S, NULL, NULL, NULL);
+	DefineCustomIntVariable("outbox_saga.saga_retention",
+							"Sets how long a saga is kept after it has ended.", NULL,
+							&settings_saga_retention, 30 * SECS_PER_DAY, 0, PG_INT32_MAX, PGC_SUSET,
 							GUC_UNIT_S, NULL, NULL, NULL);
 	DefineCustomIntVariable("outbox_saga.inbox_retention",
 							"Sets how long the inbox recognizes a duplicate.", NULL,

@@ -171,7 +171,7 @@ work_in_database(Relay *relay, TimestampTz now)
 static int
 shortest_retention(void)
 {
-	return Min(settings_log_retention, settings_inbox_retention);
+	return Min(settings_log_retention, Min(settings_inbox_retention, settings_saga_retention));
 }
 
 /* A segment is filled for a quarter of the retention, so look twice as often as that. */

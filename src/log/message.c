@@ -263,6 +263,7 @@ outbox_erase_lines(PG_FUNCTION_ARGS)
 {
 	Slice lines = slice_of_text(PG_GETARG_TEXT_PP(0));
 	Slice key = slice_of_text(PG_GETARG_TEXT_PP(1));
+	Slice opening = slice_of_text(PG_GETARG_TEXT_PP(2));
 	Slice blank = slice_of_cstring("null");
 	bool changed = false;
 	StringInfoData out;
@@ -273,7 +274,9 @@ outbox_erase_lines(PG_FUNCTION_ARGS)
 		Message message;
 
 		message_parse(&lines, &message);
-		if (message.key.data && slice_equals(message.key, key))
+		if (message.key.data && slice_equals(message.key, key) &&
+			slice_equals((Slice){message.payload.data, Min(message.payload.len, opening.len)},
+						 opening))
 		{
 			changed |= message.attributes.len > 0 || !slice_equals(message.payload, blank);
 			message.attributes.len = 0;

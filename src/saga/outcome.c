@@ -131,6 +131,7 @@ write_member(StringInfo out, const char *name, const char *value)
 		appendStringInfoString(out, "null");
 }
 
+/* saga.erase() knows this message by the first two members of its payload. */
 static void
 announce(const Instance *instance)
 {

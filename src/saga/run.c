@@ -7,6 +7,7 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -51,6 +52,17 @@ attempt_in_subtransaction(const Instance *instance, const SagaMove *move, Timest
 	return outcome_of_error(instance, move, error, now);
 }
 
+/* With less than the step's own privileges, row security could make it succeed at nothing. */
+static void
+check_caller(const Action *action)
+{
+	if (!has_privs_of_role(GetUserId(), get_role_oid(action->role, false)))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to run a step of role \"%s\"", action->role),
+				errhint("Call saga.run() as that role, or leave the step to the executors."));
+	routine_find(&action->routine, GetUserId());
+}
+
 static void
 make_move(Instance *instance, const SagaMove *move, TimestampTz now)
 {
@@ -61,7 +73,7 @@ make_move(Instance *instance, const SagaMove *move, TimestampTz now)
 	{
 		/* A caller who may not run the step is no failure of the saga. */
 		if (action->role)
-			routine_find(&action->routine, GetUserId());
+			check_caller(action);
 		outcome = attempt_in_subtransaction(instance, move, now);
 	}
 	else

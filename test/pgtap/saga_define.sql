@@ -99,6 +99,15 @@ SELECT lives_ok($$EXECUTE define_as('saga_runner')$$, 'an ordinary role can defi
 RESET ROLE;
 SELECT throws_like($$SELECT saga.run(saga.start('theirs'))$$, '%cannot run as role%',
                    'run lends the owner no privilege of the caller');
+SELECT set_config('test.instance', saga.start('theirs')::text, true);
+PREPARE run AS SELECT saga.run(current_setting('test.instance')::uuid);
+GRANT saga_stranger TO saga_owner;
+SET ROLE saga_stranger;
+SELECT throws_like('EXECUTE run', 'permission denied to run a step%',
+                   'run needs the privileges of the role that the step runs as');
+SET ROLE saga_runner;
+SELECT results_eq('run', $$VALUES ('completed')$$, 'which may run it');
+RESET ROLE;
 
 SELECT * FROM finish();
 ROLLBACK;
