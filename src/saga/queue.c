@@ -96,18 +96,21 @@ current_entry(RowScan *scan, const char *role)
 }
 
 int
-queue_read(const QueueEntry *mark, QueueEntry *entries, int room)
+queue_read(const QueueEntry *mark, TimestampTz now, TimestampTz horizon, QueueEntry *entries,
+		   int room)
 {
 	Relation rel = rows_open(&queue, AccessShareLock);
-	ScanKeyData keys[2];
+	ScanKeyData keys[3];
 	RowScan *scan;
 	int count = 0;
 
 	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_TEXTEQ, CStringGetTextDatum(mark->role));
 	ScanKeyInit(&keys[1], 2, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
 				TimestampTzGetDatum(mark->due));
+	ScanKeyInit(&keys[2], 2, BTLessEqualStrategyNumber, F_TIMESTAMPTZ_LE,
+				TimestampTzGetDatum(horizon));
 	scan = rows_scan(rel, &queue_in_order, NULL, lengthof(keys), keys);
-	while (count < room && rows_next(scan))
+	while (count < room && (count == 0 || entries[count - 1].due <= now) && rows_next(scan))
 	{
 		QueueEntry entry = current_entry(scan, mark->role);
 		int order = memcmp(&entry.instance, &mark->instance, UUID_LEN);

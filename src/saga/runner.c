@@ -5,6 +5,9 @@
  * An executor walks its role's queue once, behind a mark, so it never meets the
  * dead entries that it leaves.  Whoever files an entry before the mark, or lets
  * go of an instance that was skipped, moves the mark back by waking it.
+ *
+ * Ahead lie the dead timeouts of all the commands that were answered in time.
+ * Looking past them for the next timer can be slow, so it is rationed.
  */
 #include "postgres.h"
 
@@ -24,6 +27,12 @@
 
 /* After this long, other sources of jobs and the launcher get a say. */
 #define SPELL MILLISECONDS(20)
+
+/* Looks to the end of the queue get one part in so many of our time.  Others go this far. */
+#define FAR_LOOK_RATION 50
+#define NEAR_LOOK MILLISECONDS(100)
+
+static TimestampTz next_far_look = DT_NOBEGIN;
 
 /* A mark for each queue that we serve: that of our role, or those of all missing roles. */
 static List *marks;
@@ -89,7 +98,7 @@ choose_queues(void)
 
 /* Returns when there may be more to do. */
 static TimestampTz
-work_through(QueueEntry *mark, const QueueEntry *batch, int count)
+work_through(QueueEntry *mark, const QueueEntry *batch, int count, TimestampTz horizon)
 {
 	TimestampTz began_at = GetCurrentTimestamp();
 	TimestampTz now = began_at;
@@ -103,7 +112,7 @@ work_through(QueueEntry *mark, const QueueEntry *batch, int count)
 		*mark = *entry;
 		now = GetCurrentTimestamp();
 	}
-	return count > 0 ? now : DT_NOEND;
+	return count > 0 ? now : horizon;
 }
 
 static TimestampTz
@@ -111,6 +120,8 @@ run(TimestampTz rewind)
 {
 	MemoryContext context = CurrentMemoryContext;
 	TimestampTz due = DT_NOEND;
+	TimestampTz now;
+	TimestampTz horizon;
 	QueueEntry *batches;
 	int *counts;
 
@@ -120,21 +131,25 @@ run(TimestampTz rewind)
 	choose_queues();
 	batches = MemoryContextAlloc(context, sizeof(QueueEntry) * BATCH_SIZE * list_length(marks));
 	counts = MemoryContextAlloc(context, sizeof(int) * list_length(marks));
+	now = GetCurrentTimestamp();
+	horizon = now < next_far_look ? Min(next_far_look, now + NEAR_LOOK) : DT_NOEND;
 	for (int i = 0; i < list_length(marks); i++)
 	{
 		QueueEntry *mark = list_nth(marks, i);
 
 		if (rewind <= mark->due)
 			*mark = (QueueEntry){.role = mark->role, .due = rewind};
-		counts[i] = queue_read(mark, &batches[(Size) i * BATCH_SIZE], BATCH_SIZE);
+		counts[i] = queue_read(mark, now, horizon, &batches[(Size) i * BATCH_SIZE], BATCH_SIZE);
 	}
+	if (horizon == DT_NOEND)
+		next_far_look = now + FAR_LOOK_RATION * (GetCurrentTimestamp() - now);
 	worker_commit();
 	MemoryContextSwitchTo(context);
 
 	for (int i = 0; i < list_length(marks); i++)
 	{
 		TimestampTz again =
-			work_through(list_nth(marks, i), &batches[(Size) i * BATCH_SIZE], counts[i]);
+			work_through(list_nth(marks, i), &batches[(Size) i * BATCH_SIZE], counts[i], horizon);
 
 		due = Min(due, again);
 	}
