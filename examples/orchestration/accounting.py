@@ -22,7 +22,7 @@ class Handler(BaseHTTPRequestHandler):
         status, data = execute(self.rfile.read(int(self.headers["Content-Length"])).decode())
         if self.server.loses_answers:
             return
-        body = json.dumps(data).encode()
+        body = b"" if data is None else json.dumps(data).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

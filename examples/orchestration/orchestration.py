@@ -129,10 +129,11 @@ class Orchestration(Session):
 
     def follow(self, saga: str) -> None:
         self.query(f"SELECT saga.wait({saga}) AS status;")
-        self.query(
-            "SELECT step, phase, outcome, coalesce(error, result::text) AS answer\n"
-            f"FROM saga.history WHERE instance = {saga} ORDER BY number;"
-        )
+        self.query(f"""
+            SELECT step, phase, outcome, left(coalesce(error, result::text), 50) AS answer
+            FROM saga.history WHERE instance = {saga} AND outcome <> 'sent'
+            ORDER BY number;
+        """)
 
 
 if __name__ == "__main__":

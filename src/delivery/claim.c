@@ -30,6 +30,9 @@
 /* Save a cursor that has only passed unwanted messages, once they are this many. */
 #define WORTH_SAVING 1000
 
+/* A withdrawn message costs a look-up each time that it is passed. */
+#define WORTH_SAVING_ADDRESSED 100
+
 typedef enum LaneState
 {
 	LANE_UNTRIED,
@@ -176,7 +179,8 @@ look_in_log(Search *search, int64 limit)
 	}
 	if (seen == 0 && search->locking)
 		search->unwanted = scan->position;
-	if (search->unwanted - start >= WORTH_SAVING)
+	if (search->unwanted - start >=
+		(search->subscription->address ? WORTH_SAVING_ADDRESSED : WORTH_SAVING))
 		ledger_pass(ledger, 0, search->unwanted);
 	scan_end(scan);
 }
@@ -282,9 +286,12 @@ claim_by_id(const Subscription *subscription, const pg_uuid_t *ids, int count)
 	pg_uuid_t *sorted = palloc(Max(count, 1) * sizeof(pg_uuid_t));
 	Search search = {subscription, .locking = false};
 
-	memcpy(sorted, ids, count * sizeof(pg_uuid_t));
-	qsort(sorted, count, sizeof(pg_uuid_t), compare_ids);
-	search.max = (int) qunique(sorted, count, sizeof(pg_uuid_t), compare_ids);
+	/* A reply often gets a message withdrawn before its ack, which would then search in vain. */
+	for (int i = 0; i < count; i++)
+		if (subscription->address == NULL || !address_is_withdrawn(&ids[i]))
+			sorted[search.max++] = ids[i];
+	qsort(sorted, search.max, sizeof(pg_uuid_t), compare_ids);
+	search.max = (int) qunique(sorted, search.max, sizeof(pg_uuid_t), compare_ids);
 
 	/* In ascending order, so that two acknowledgements cannot deadlock. */
 	look_for_ids(&search, true, sorted);

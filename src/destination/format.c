@@ -232,8 +232,17 @@ format_add_attributes(struct curl_slist **headers, const Message *message)
 void
 format_identify(const Shipment *shipment, char *out)
 {
-	pg_uuid_t id = shipment->messages[0]->id;
+	const Message *first = shipment->messages[0];
+	pg_uuid_t id = first->id;
 
+	/* A saga that asks again must not have the work done again. */
+	if (first->origin == MESSAGE_ADDRESSED)
+	{
+		Slice quoted = attributes_find(first->attributes, slice_of_cstring("sagarepeats"));
+
+		if (quoted.len == ID_TEXT_LEN + 2)
+			id = id_parse(quoted.data + 1);
+	}
 	if (shipment->count > 1)
 	{
 		uint8 digest[PG_SHA256_DIGEST_LENGTH];

@@ -112,6 +112,8 @@ send_command(const Instance *instance, const SagaMove *move, Jsonb *payload, Out
 		.step = definition->steps[move->step].name,
 		.compensates = move->phase == PHASE_COMPENSATION,
 		.token = token_format(token),
+		.number = token->command,
+		.is_repeat = branch->command != 0,
 
 		/* It expires when we stop waiting; for a pivot, the saga's deadline has no say in that. */
 		.expires_at = move->step == definition->plan.pivot

@@ -24,6 +24,17 @@ write_mark(StringInfo out, const char *name, Slice value)
 	json_write_string(out, value);
 }
 
+/* The id under which it is first sent: the saga's, with other random bits. */
+static pg_uuid_t
+first_id(const Command *command)
+{
+	pg_uuid_t id = command->instance;
+
+	for (int i = 0; i < 7; i++)
+		id.data[UUID_LEN - 1 - i] ^= (unsigned char) (command->number >> (8 * i));
+	return id;
+}
+
 /* The marks, which no publisher can set, and then the attributes of the context. */
 static Slice
 mark(const Command *command, Slice instance, Slice context)
@@ -36,6 +47,14 @@ mark(const Command *command, Slice instance, Slice context)
 	write_mark(&out, "sagaphase",
 			   slice_of_cstring(command->compensates ? "compensation" : "action"));
 	write_mark(&out, "sagatoken", slice_of_cstring(command->token));
+	if (command->is_repeat)
+	{
+		pg_uuid_t first = first_id(command);
+		char id[ID_TEXT_LEN];
+
+		id_format(&first, id);
+		write_mark(&out, "sagarepeats", (Slice){id, ID_TEXT_LEN});
+	}
 	appendStringInfoString(&out, ",\"sagaexpires\":\"");
 	envelope_write_time(&out, Min(command->expires_at, LATEST_EXPIRY));
 	appendStringInfoString(&out, "\",");
@@ -66,6 +85,9 @@ command_send(const Command *command)
 	message = publish_compose(type, instance, payload, NULL);
 	attributes_restore(previous);
 
+	/* A repeat has an id of its own, or it would revive the expired copy. */
+	if (!command->is_repeat)
+		message.id = first_id(command);
 	message.origin = MESSAGE_ADDRESSED;
 	message.address = slice_of_cstring(command->participant);
 	message.attributes = mark(command, instance, message.attributes);

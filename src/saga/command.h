@@ -18,7 +18,9 @@ typedef struct Command
 	pg_uuid_t instance;
 	const char *step;
 	bool compensates;
-	const char *token; /* new for each command; nothing in it needs an escape in JSON */
+	const char *token; /* nothing in it needs an escape in JSON */
+	int64 number;	   /* from 1; like the token, it tells this from the saga's other commands */
+	bool is_repeat;	   /* it was sent before, and withdrawn without an answer */
 	TimestampTz expires_at;
 	Slice lineage; /* the saga's trace and correlation, as log/attributes.h stores them */
 } Command;

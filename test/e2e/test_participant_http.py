@@ -284,3 +284,39 @@ def test_replay_sends_only_the_commands_that_await_a_reply(db, orders, receiver)
     assert orders.wait(forgotten) == "completed"
     round_trip(db)
     assert [request.json["sagaid"] for request in receiver.requests[1:]] == [str(forgotten)] * 2
+
+
+def test_retry_of_an_unanswered_pivot_keeps_its_idempotency_key(db, orders, receiver):
+    orders.declare(receiver)
+    db.sql("""SELECT saga.define('s', ARRAY[
+                  saga.step('check', saga.command('kitchen', 'check')),
+                  saga.step('cook', saga.command('kitchen', 'cook'), pivot => true,
+                            timeout => '3 s')])""")
+    receiver.answer_next(200, Hang())
+    saga = orders.start()
+    assert orders.wait(saga) == "stuck"
+
+    db.sql("SELECT saga.retry(%s)", [saga])
+    assert orders.wait(saga) == "completed"
+    check, first, again = receiver.requests
+    assert check.headers["Idempotency-Key"] == check.json["id"] != first.json["id"]
+    assert first.headers["Idempotency-Key"] == again.headers["Idempotency-Key"] == first.json["id"]
+    assert again.json["sagarepeats"] == first.json["id"]
+    assert again.json["sagaexpires"] > first.json["sagaexpires"]
+
+
+def test_server_crashes_lose_no_result(make_server, receiver):
+    server = make_server()
+    orders = Orders(server.create_database())
+    orders.declare(receiver)
+    receiver.answer = lambda request: Response(200, {"for": request.json["sagaid"]})
+    for _ in range(3):
+        sent = len(receiver.requests)
+        orders.db.sql("SELECT count(saga.start('s')) FROM generate_series(1, 200)")
+        receiver.wait_for(sent + 50)
+        server.crash()
+
+    done = "SELECT count(*) FROM saga.instances WHERE status = 'completed'"
+    wait_until(lambda: orders.db.one(done) == 600, 60)
+    assert orders.db.one(f"{done} AND data ->> 'for' = id::text") == 600
+    assert len({request.json["sagatoken"] for request in receiver.requests}) == 600
