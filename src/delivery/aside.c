@@ -9,6 +9,7 @@
 #include "mb/pg_wchar.h"
 #include "utils/expandeddatum.h"
 #include "utils/fmgroids.h"
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "delivery/aside.h"
@@ -108,6 +109,20 @@ aside_message(RowScan *scan, Message *message)
 
 	message_parse(&line, message);
 	message->seq = aside_seq(scan);
+}
+
+TimestampTz
+aside_created_at(RowScan *scan)
+{
+	MemoryContext fetched =
+		AllocSetContextCreate(CurrentMemoryContext, "outbox_saga line", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(fetched);
+	Message message;
+
+	aside_message(scan, &message);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(fetched);
+	return message.created_at;
 }
 
 /* A line as an expanded object, so that its payload is copied only once, into the tuple. */

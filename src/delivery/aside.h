@@ -26,11 +26,12 @@ extern void aside_delete(int32 subscription, int64 strand, int64 seq);
 extern RowScan *aside_scan_strand(int32 subscription, int64 strand, int64 from);
 extern RowScan *aside_scan_all(int32 subscription);
 
-/* Of the scan's current row.  The message is valid as long as that is. */
+/* Of the scan's current row.  The message points into it, or the current memory context. */
 extern int64 aside_strand(RowScan *scan);
 extern int64 aside_seq(RowScan *scan);
 extern const pg_uuid_t *aside_id(RowScan *scan);
 extern Size aside_size(RowScan *scan); /* without fetching the message */
+extern TimestampTz aside_created_at(RowScan *scan);
 extern void aside_message(RowScan *scan, Message *message);
 
 extern RowScan *aside_scan_holds(int32 subscription, Snapshot snapshot);

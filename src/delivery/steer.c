@@ -154,12 +154,9 @@ outbox_discard_through(PG_FUNCTION_ARGS)
 	aside = aside_scan_all(ledger->subscription->id);
 	while (rows_next(aside))
 	{
-		if (aside_seq(aside) > floor)
-			continue;
-		aside_message(aside, &message);
-		if (message.created_at < before)
+		if (aside_seq(aside) <= floor && aside_created_at(aside) < before)
 		{
-			ledger_settle_aside(ledger, aside_strand(aside), message.seq);
+			ledger_settle_aside(ledger, aside_strand(aside), aside_seq(aside));
 			count++;
 		}
 	}

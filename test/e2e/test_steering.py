@@ -6,7 +6,7 @@ import psycopg
 import pytest
 from psycopg.errors import ObjectNotInPrerequisiteState, SerializationFailure, UndefinedObject
 
-from harness import Hang, Response
+from harness import Hang, Response, wait_until
 from harness.delivery import (
     NO_RETRY,
     SLOW,
@@ -23,6 +23,7 @@ from harness.delivery import (
     status,
     subscribe,
 )
+from webhooks import peak_memory_mb
 
 LATE_ANSWERS = pytest.mark.parametrize("late", [200, 500, 410])
 
@@ -369,3 +370,21 @@ def test_null_arguments_are_refused(db, dead):
         with pytest.raises(psycopg.errors.NullValueNotAllowed):
             db.sql(f"SELECT outbox.{call}('hook', NULL)")
     assert len(failures(db)) == 4
+
+
+def test_discard_before_does_not_gather_old_failures_in_memory(db):
+    db.sql(f"SELECT outbox.subscribe('hook', '*', outbox.pull(), retry => {SLOW})")
+    db.sql("SELECT outbox.nack('hook', %s)", [publish(db, "a")])
+    publish_many(db, 100, "'a'", padding=500_000)
+    db.sql("SET outbox_saga.log_retention = 0")
+
+    def all_aside():
+        db.sql("SELECT FROM outbox.poll('hook')")
+        db.sql("CALL outbox.maintain()")
+        return db.sql("SELECT FROM outbox.messages LIMIT 1") == []
+
+    wait_until(all_aside)
+    operator = db.connect()
+    before = peak_memory_mb(operator.one("SELECT pg_backend_pid()"))
+    assert operator.one("SELECT outbox.discard_before('hook', 'infinity')") == 101
+    assert peak_memory_mb(operator.one("SELECT pg_backend_pid()")) - before < 20

@@ -67,8 +67,12 @@ def relay_pid(db):
 
 
 def relay_memory_mb(db):
-    """The relay's peak resident memory, less the shared buffers that it has touched."""
-    with open(f"/proc/{relay_pid(db)}/status") as file:
+    return peak_memory_mb(relay_pid(db))
+
+
+def peak_memory_mb(pid):
+    """A server process's peak resident memory, less the shared buffers that it has touched."""
+    with open(f"/proc/{pid}/status") as file:
         fields = dict(line.split(":", 1) for line in file)
     return (int(fields["VmHWM"].split()[0]) - int(fields["RssShmem"].split()[0])) / 1024
 
