@@ -8,7 +8,7 @@ export PG_CONFIG CURL_CONFIG
 TOOLS = build/venv/bin
 WITH_CLUSTER = $(TOOLS)/python scripts/with-cluster
 WITH_TEST_CLUSTER = $(WITH_CLUSTER) -c fsync=off
-PGTAP = $(wildcard test/pgtap/*.sql)
+PGTAP = $(wildcard test/pgtap/*.sql) build/docs/testing.sql
 
 # A PostgreSQL that was built elsewhere, such as conda's, names a compiler that
 # may not be here, and warnings and headers that only that compiler has.
@@ -24,8 +24,8 @@ build/pg_config.out: FORCE
 	@mkdir -p $(@D)
 	@$(PG_CONFIG) | cmp -s - $@ || $(PG_CONFIG) > $@
 
-.PHONY: FORCE deps-psql deps-demo deps-test deps-lint deps-bench
-deps-psql deps-demo deps-test deps-lint deps-bench: deps-%:
+.PHONY: FORCE deps-psql deps-demo deps-test deps-diagrams deps-lint deps-bench
+deps-psql deps-demo deps-test deps-diagrams deps-lint deps-bench: deps-%:
 	@scripts/install-deps $*
 
 .PHONY: psql demo demo-choreography demo-orchestration
@@ -52,7 +52,12 @@ test-regress: deps-test
 	$(if $(REGRESS),$(WITH_TEST_CLUSTER) \
 		$(MAKE) -s installcheck ISOLATION= || { cat regression.diffs; false; })
 
-test-pgtap: deps-test
+# A page's examples, as a test.
+build/docs/%.sql: docs/%.md
+	@mkdir -p $(@D)
+	awk '/^```/ { inside = /sql/; next } inside' $< > $@
+
+test-pgtap: deps-test $(PGTAP)
 	$(if $(PGTAP),$(WITH_TEST_CLUSTER) -e $(EXTENSION) -e pgtap pg_prove $(PGTAP))
 
 test-isolation: deps-test
@@ -68,6 +73,17 @@ test-e2e: deps-test
 .PHONY: test-scale
 test-scale: deps-test
 	PYTHONPATH=test $(TOOLS)/pytest -s test/scale $(PYTEST_ARGS)
+
+# Not a part of "make test", since it needs a browser.
+MERMAID = 11.17.2 13.0.0
+.PHONY: test-diagrams
+test-diagrams: deps-diagrams $(MERMAID:%=build/mermaid/%.js)
+	MERMAID="$(filter %.js,$^)" $(TOOLS)/pytest test/e2e/browser $(PYTEST_ARGS)
+
+build/mermaid/%.js: | deps-diagrams
+	@mkdir -p $(@D)
+	cd $(@D) && npm pack --silent mermaid@$* && tar -xzf mermaid-$*.tgz package/dist/mermaid.min.js
+	mv $(@D)/package/dist/mermaid.min.js $@
 
 # FILES narrows "make format" and "make lint" to some files.
 PROGRAMS = $(shell find scripts .ci $(wildcard bench examples) -type f -perm -u+x)
