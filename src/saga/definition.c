@@ -40,6 +40,7 @@ enum
 	DEFINITION_TIMEOUT,
 	DEFINITION_DEFINED_AT,
 	DEFINITION_ROLE,
+	DEFINITION_OWNER,
 };
 
 enum
@@ -187,6 +188,9 @@ read_definition(int64 id)
 		definition->name = rows_cstring(scan, DEFINITION_NAME);
 		definition->timeout = read_duration(scan, DEFINITION_TIMEOUT);
 		definition->role = rows_cstring(scan, DEFINITION_ROLE);
+		definition->owner = rows_is_null(scan, DEFINITION_OWNER)
+								? definition->role
+								: rows_cstring(scan, DEFINITION_OWNER);
 		read_steps(definition, &key);
 	}
 	rows_end_and_close(scan);

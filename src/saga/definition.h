@@ -31,8 +31,9 @@ typedef struct Definition
 {
 	int64 id;
 	const char *name;
-	int64 timeout;	  /* 0 if there is none */
-	const char *role; /* whose executors make the moves that run no routine */
+	int64 timeout;	   /* 0 if there is none */
+	const char *role;  /* whose executors make the moves that run no routine */
+	const char *owner; /* who may send its commands by saga.run() */
 	SagaPlan plan;
 	Step *steps;
 	int works; /* a bit for each SagaWork that occurs */

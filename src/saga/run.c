@@ -52,28 +52,35 @@ attempt_in_subtransaction(const Instance *instance, const SagaMove *move, Timest
 	return outcome_of_error(instance, move, error, now);
 }
 
-/* With less than the step's own privileges, row security could make it succeed at nothing. */
+/*
+ * A caller who may not make the attempt is no failure of the saga.  With less
+ * than a routine's privileges, row security could make it succeed at nothing;
+ * and whoever sends a command can read its token.
+ */
 static void
-check_caller(const Action *action)
+check_caller(const Definition *definition, const SagaMove *move)
 {
-	if (!has_privs_of_role(GetUserId(), get_role_oid(action->role, false)))
+	const Action *action = &definition->steps[move->step].actions[move->phase];
+	const char *role = action->role ? action->role : definition->owner;
+
+	if (action->role == NULL && action->command == NULL)
+		return;
+	if (!has_privs_of_role(GetUserId(), get_role_oid(role, true)))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to run a step of role \"%s\"", action->role),
+				errmsg("permission denied to run a step of role \"%s\"", role),
 				errhint("Call saga.run() as that role, or leave the step to the executors."));
-	routine_find(&action->routine, GetUserId());
+	if (action->role)
+		routine_find(&action->routine, GetUserId());
 }
 
 static void
 make_move(Instance *instance, const SagaMove *move, TimestampTz now)
 {
-	const Action *action = &instance->definition->steps[move->step].actions[move->phase];
 	Outcome outcome;
 
 	if (move->kind == MOVE_ATTEMPT)
 	{
-		/* A caller who may not run the step is no failure of the saga. */
-		if (action->role)
-			check_caller(action);
+		check_caller(instance->definition, move);
 		outcome = attempt_in_subtransaction(instance, move, now);
 	}
 	else

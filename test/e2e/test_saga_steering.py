@@ -33,7 +33,7 @@ def take_commands(connection):
 
 
 def start_and_send(db, count):
-    """Starts sagas, and returns them with the tokens of their first commands, which may not last."""
+    """Returns new sagas and their commands' tokens, which a timeout could take from a poll."""
     with db.transaction():
         instances = db.column("SELECT saga.start('s') FROM generate_series(1, %s)", [count])
         db.sql("SELECT saga.run(unnest(%s::uuid[]))", [instances])

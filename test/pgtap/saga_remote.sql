@@ -97,6 +97,14 @@ SELECT start('slim', '{"n": 1, "secret": 2}');
 SELECT is((SELECT payload FROM commands), '1', 'a routine can make the payload');
 SELECT is(start('slim', '{"bad": 1}'), 'compensated', 'a command that never left is not compensated');
 
+CREATE ROLE saga_onlooker;
+GRANT USAGE ON SCHEMA saga TO saga_onlooker;
+GRANT EXECUTE ON FUNCTION saga.run, saga.start(text, jsonb, text, text[]) TO saga_onlooker;
+SET ROLE saga_onlooker;
+SELECT throws_like($$SELECT saga.run(saga.start('s'))$$, 'permission denied to run a step%',
+                   'another role cannot get at a token by sending the command itself');
+RESET ROLE;
+
 -- An unknown outcome
 SELECT saga.define('hasty', ARRAY[remote('a'), saga.step('b', saga.command('p', 'b'),
     saga.command('p', 'undo_b'), timeout => '20 ms')]);
