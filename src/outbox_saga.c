@@ -11,6 +11,7 @@
 #include "common/catalog.h"
 #include "common/settings.h"
 #include "delivery/handler.h"
+#include "delivery/tally.h"
 #include "log/attributes.h"
 #include "log/buffer.h"
 #include "log/write.h"
@@ -43,6 +44,7 @@ _PG_init(void)
 		return;
 
 	handler_init();
+	tally_init();
 	board_init();
 	launcher_init();
 	utility_init();

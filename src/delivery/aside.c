@@ -23,6 +23,7 @@ enum
 	ASIDE_STRAND,
 	ASIDE_SEQ,
 	ASIDE_ID,
+	ASIDE_COMMITTED_AT,
 	ASIDE_LINE,
 	ASIDE_COLUMNS,
 };
@@ -109,6 +110,7 @@ aside_message(RowScan *scan, Message *message)
 
 	message_parse(&line, message);
 	message->seq = aside_seq(scan);
+	message->committed_at = DatumGetTimestampTz(rows_value(scan, ASIDE_COMMITTED_AT));
 }
 
 TimestampTz
@@ -178,6 +180,7 @@ aside_insert(int32 subscription, int64 strand, const Message *message)
 		[ASIDE_STRAND] = Int64GetDatum(strand),
 		[ASIDE_SEQ] = Int64GetDatum(message->seq),
 		[ASIDE_ID] = UUIDPGetDatum(&message->id),
+		[ASIDE_COMMITTED_AT] = TimestampTzGetDatum(message->committed_at),
 		[ASIDE_LINE] = line_init(&line, message),
 	};
 

@@ -19,6 +19,7 @@
 
 #include "delivery/address.h"
 #include "delivery/claim.h"
+#include "delivery/tally.h"
 
 #define LANES 256
 
@@ -308,6 +309,10 @@ claim_by_id(const Subscription *subscription, const pg_uuid_t *ids, int count)
 void
 claim_settle(Claim *claim, Owed *owed)
 {
+	Tally tally = {.failed = 0};
+
+	tally_delivery(&tally, &owed->message, GetCurrentTimestamp());
+	tally_add(claim->ledger->subscription->id, &tally);
 	if (owed->is_aside)
 		ledger_settle_aside(claim->ledger, owed->strand, owed->message.seq);
 	else
@@ -337,4 +342,5 @@ claim_fail(Claim *claim, Owed *owed, const Failure *failure)
 		ledger_pass(claim->ledger, owed->gap, owed->message.seq);
 	}
 	ledger_fail(claim->ledger, owed->strand, owed->message.seq, &shown);
+	tally_add(claim->ledger->subscription->id, &(Tally){.failed = 1});
 }

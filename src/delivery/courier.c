@@ -9,6 +9,8 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -136,7 +138,10 @@ save(Courier *courier, TimestampTz now)
 	ledger_pass_all(courier->ledger, ranges, count);
 	ledger_save(courier->ledger);
 	pfree(ranges);
-	window->delivered = false;
+	if (window->has_tally)
+		tally_add(courier->subscription->id, &window->tally);
+	window->tally = (Tally){.failed = 0};
+	window->delivered = window->has_tally = false;
 	courier->saved_at = now;
 	courier->saved_position = courier->position;
 }
@@ -306,11 +311,15 @@ report_outage(Courier *courier)
 				(Oid[]){INT4OID, TEXTOID, BOOLOID}, arguments);
 
 	if (outage && !courier->reported_outage)
-		ereport(LOG, errmsg("outbox_saga subscription \"%s\" is unavailable: %s",
-							courier->subscription->name, outage));
+		ereport(LOG,
+				errmsg("outbox_saga subscription \"%s\" is unavailable: %s",
+					   courier->subscription->name, outage),
+				errdetail("It is in database \"%s\".", get_database_name(MyDatabaseId)));
 	else if (!outage && courier->reported_outage)
-		ereport(LOG, errmsg("outbox_saga subscription \"%s\" is available again",
-							courier->subscription->name));
+		ereport(LOG,
+				errmsg("outbox_saga subscription \"%s\" is available again",
+					   courier->subscription->name),
+				errdetail("It is in database \"%s\".", get_database_name(MyDatabaseId)));
 	courier->reported_outage = outage != NULL;
 	courier->window->outage_is_news = false;
 }
@@ -404,7 +413,7 @@ courier_books_due(const Courier *courier, const Allowance *allowance, int64 save
 		due = courier->saved_at + (courier->stopping ? 0 : LAZY_SAVE_INTERVAL);
 	if (window->gone)
 		due = courier->saved_at + MAX_LOCK_RETRY; /* should the pause have met a locked row */
-	if (window->delivered || window->outage_is_news)
+	if (window->delivered || window->has_tally || window->outage_is_news)
 		due = courier->saved_at + (courier->stopping ? 0 : save_interval);
 	if (wants_retries(courier))
 		due = Min(due, window->cleared && window->naside == 0 ? 0 : retries_due(courier));

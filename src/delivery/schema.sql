@@ -45,6 +45,7 @@ CREATE TABLE outbox.aside (
     strand bigint,
     seq bigint,
     id uuid NOT NULL,
+    committed_at timestamptz NOT NULL,
     line text NOT NULL,
     PRIMARY KEY (subscription, strand, seq)
 );

@@ -56,7 +56,7 @@ outbox_backlog(PG_FUNCTION_ARGS)
 	{
 		if (ledger_is_owed(ledger, &message) && owed++ == 0)
 		{
-			values[2] = TimestampTzGetDatum(message.created_at);
+			values[2] = TimestampTzGetDatum(message.committed_at);
 			nulls[2] = false;
 		}
 		bytes += message.payload.len;

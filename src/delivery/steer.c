@@ -11,6 +11,7 @@
 
 #include "delivery/ledger.h"
 #include "delivery/progress.h"
+#include "delivery/tally.h"
 #include "log/position.h"
 #include "worker/wake.h"
 
@@ -190,6 +191,7 @@ outbox_forget_ledger(PG_FUNCTION_ARGS)
 	settle_aside_between(ledger, 0, PG_INT64_MAX);
 	ledger_save(ledger);
 	progress_clear(ledger->subscription->id);
+	tally_forget(ledger->subscription->id);
 	PG_RETURN_VOID();
 }
 

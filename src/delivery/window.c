@@ -283,6 +283,20 @@ free_flight(Flight *flight)
 	pfree(flight);
 }
 
+static void
+count_landing(Window *window, const Flight *flight, const Answer *answer, TimestampTz now)
+{
+	if (answer->outcome == OUTCOME_DELIVERED)
+		for (int i = 0; i < flight->shipment.count; i++)
+			tally_delivery(&window->tally, &flight->entries[i]->message, now);
+	else if (answer->outcome == OUTCOME_FAILED ||
+			 (answer->outcome == OUTCOME_DOUBTFUL && window->breaker.state == BREAKER_CLOSED))
+		window->tally.failed += flight->shipment.count;
+	else
+		window->tally.unavailable += flight->shipment.count;
+	window->has_tally = true;
+}
+
 void
 window_land(Flight *flight, const Answer *answer, TimestampTz now)
 {
@@ -294,6 +308,7 @@ window_land(Flight *flight, const Answer *answer, TimestampTz now)
 
 	set_outage(window, window->breaker.state == BREAKER_CLOSED ? NULL : answer->error);
 	window->gone |= answer->outcome == OUTCOME_GONE;
+	count_landing(window, flight, answer, now);
 
 	if (answer->outcome == OUTCOME_DELIVERED)
 		land_delivered(window, flight);

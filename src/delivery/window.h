@@ -10,6 +10,7 @@
 
 #include "delivery/breaker.h"
 #include "delivery/ledger.h"
+#include "delivery/tally.h"
 
 typedef struct Entry
 {
@@ -70,6 +71,8 @@ typedef struct Window
 	char *outage;	   /* why the breaker is open */
 	bool outage_is_news;
 	bool gone;
+	Tally tally;
+	bool has_tally;
 
 	/* private */
 	MemoryContext context;

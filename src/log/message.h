@@ -27,6 +27,7 @@ typedef struct Message
 	int64 seq; /* 0 until it is in the log */
 	pg_uuid_t id;
 	TimestampTz created_at;
+	TimestampTz committed_at; /* known where seq is */
 	MessageOrigin origin;
 	Slice address;
 	Slice source;

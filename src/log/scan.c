@@ -181,6 +181,7 @@ scan_next(LogScan *scan, Message *message)
 	message_parse(&scan->lines, message);
 	MemoryContextSwitchTo(caller);
 	message->seq = ++scan->position;
+	message->committed_at = DatumGetTimestampTz(rows_value(scan->row, RING_COMMITTED_AT));
 	return true;
 }
 
