@@ -65,12 +65,14 @@
 
 #if PG_VERSION_NUM >= 170000
 #define compat_create_wait_event_set(size) CreateWaitEventSet(NULL, size)
+#define compat_wait_event(name) WaitEventExtensionNew(name)
 #define compat_index_insert_cleanup(index, info) index_insert_cleanup(index, info)
 #define compat_interval_is_infinite(interval) INTERVAL_NOT_FINITE(interval)
 #define compat_json_lexer(json, len, encoding)                                                     \
 	makeJsonLexContextCstringLen(NULL, json, len, encoding, false)
 #else
 #define compat_create_wait_event_set(size) CreateWaitEventSet(TopMemoryContext, size)
+#define compat_wait_event(name) PG_WAIT_EXTENSION
 #define compat_index_insert_cleanup(index, info) ((void) 0)
 #define compat_interval_is_infinite(interval) false
 #define compat_json_lexer(json, len, encoding)                                                     \

@@ -125,7 +125,8 @@ sockets_wait(long timeout_ms)
 	}
 	must_rebuild = changed = false;
 
-	count = WaitEventSetWait(set, timeout_ms, events, EVENTS_PER_WAIT, PG_WAIT_EXTENSION);
+	count = WaitEventSetWait(set, timeout_ms, events, EVENTS_PER_WAIT,
+							 compat_wait_event("OutboxRelayMain"));
 	for (int i = 0; i < count; i++)
 	{
 		if (events[i].events & WL_LATCH_SET)

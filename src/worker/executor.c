@@ -13,6 +13,7 @@
 
 #include "common/backoff.h"
 #include "common/settings.h"
+#include "compat.h"
 #include "worker/executor.h"
 #include "worker/worker.h"
 
@@ -46,7 +47,8 @@ sleep_until(TimestampTz now, TimestampTz then)
 {
 	pgstat_report_activity(STATE_IDLE, NULL);
 	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-					 TimestampDifferenceMilliseconds(now, then), PG_WAIT_EXTENSION);
+					 TimestampDifferenceMilliseconds(now, then),
+					 compat_wait_event("OutboxExecutorMain"));
 	ResetLatch(MyLatch);
 }
 

@@ -25,6 +25,7 @@
 
 #include "common/backoff.h"
 #include "common/settings.h"
+#include "compat.h"
 #include "worker/board.h"
 #include "worker/launcher.h"
 #include "worker/wake.h"
@@ -284,6 +285,16 @@ make_room(const Post *post, Room room, TimestampTz now)
 	}
 }
 
+void
+launcher_free_slot(void)
+{
+	if (board == NULL)
+		return;
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	make_room(NULL, ROOM_NONE, GetCurrentTimestamp());
+	LWLockRelease(board->lock);
+}
+
 typedef struct Want
 {
 	Post *post;
@@ -415,7 +426,8 @@ outbox_launcher_main(Datum arg)
 
 		next = Min(next, Max(next_survey, now + SECONDS(1)));
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-						 TimestampDifferenceMilliseconds(now, next), PG_WAIT_EXTENSION);
+						 TimestampDifferenceMilliseconds(now, next),
+						 compat_wait_event("OutboxLauncherMain"));
 		ResetLatch(MyLatch);
 	}
 }

@@ -7,4 +7,7 @@
 
 extern void launcher_init(void);
 
+/* Ask a worker to leave, so that the caller can start a process. */
+extern void launcher_free_slot(void);
+
 #endif

@@ -15,6 +15,7 @@
 
 #include "common/backoff.h"
 #include "common/catalog.h"
+#include "compat.h"
 #include "worker/board.h"
 #include "worker/wake.h"
 
@@ -198,11 +199,12 @@ wake_await(bool (*check)(void *), void *arg, int64 timeout)
 			break;
 		MemoryContextReset(scratch);
 		if (board)
-			ConditionVariableTimedSleep(progress_channel(), sleep, PG_WAIT_EXTENSION);
+			ConditionVariableTimedSleep(progress_channel(), sleep,
+										compat_wait_event("OutboxProgress"));
 		else
 		{
 			(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, sleep,
-							 PG_WAIT_EXTENSION);
+							 compat_wait_event("OutboxProgress"));
 			ResetLatch(MyLatch);
 		}
 		CHECK_FOR_INTERRUPTS();

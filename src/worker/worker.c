@@ -110,8 +110,8 @@ set_option(const char *name, const char *value)
  * Work that is lost with an asynchronous commit is simply done again, and
  * whoever reports on it passes the durability gate first.
  */
-static void
-fix_settings(bool runs_user_code)
+void
+worker_fix_settings(bool runs_user_code)
 {
 	set_option("synchronous_commit", "off");
 	set_option("default_transaction_read_only", "off");
@@ -153,7 +153,7 @@ worker_start(Datum seat_number)
 	LWLockRelease(board->lock);
 
 	StartTransactionCommand();
-	fix_settings(OidIsValid(role));
+	worker_fix_settings(OidIsValid(role));
 	extension = catalog_extension();
 	if (!OidIsValid(extension) || worker_is_template(MyDatabaseId))
 	{

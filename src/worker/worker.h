@@ -28,6 +28,9 @@ typedef struct WorkerNews
 /* Take the seat and connect.  Does not return where there is nothing to serve. */
 extern void worker_start(Datum seat_number);
 
+/* In a transaction: override the settings of a database that a worker must not obey. */
+extern void worker_fix_settings(bool runs_user_code);
+
 /* How many workers serve this database and role, this one included. */
 extern int worker_count_at_post(void);
 
