@@ -17,6 +17,52 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
           SELECT coalesce(max(generation) + 1, 0) FROM outbox.segment) live
 $$;
 
+-- An error may quote a payload.  A role that may not read those gets only its code.
+CREATE FUNCTION outbox._error_for_caller(error text) RETURNS text
+LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN has_table_privilege(outbox._caller(), 'outbox.failures', 'SELECT') THEN error
+                ELSE concat(substring(error FROM '^status \d{3}|SQLSTATE \w{5}(?=\)$)') || ' ',
+                            '(the text needs SELECT on outbox.failures)') END
+$$;
+
+-- The row of outbox.status.  A view's reader needs EXECUTE on every function in it, so it has one.
+CREATE FUNCTION outbox._status(wanted int)
+RETURNS TABLE (state text, seq bigint, backlog bigint, oldest_age interval, failing bigint,
+               dead bigint, retained_bytes bigint, last_error text)
+LANGUAGE plpgsql STABLE ROWS 1 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    SELECT CASE WHEN outbox._halt_state() = 2 THEN 'held'
+                WHEN s.paused OR outbox._halt_state() = 1 THEN 'paused'
+                WHEN o.error IS NOT NULL THEN 'unavailable'
+                WHEN h.keys >= current_setting('outbox_saga.max_failing_keys')::int THEN 'overwhelmed'
+                ELSE 'active' END AS state,
+           b.seq,
+           b.messages + (SELECT count(*) FROM outbox.aside a WHERE a.subscription = s.id) AS backlog,
+           clock_timestamp() - least(b.oldest, (
+               SELECT a.committed_at
+               FROM (SELECT strand, seq FROM outbox.hold WHERE subscription = s.id
+                     ORDER BY seq LIMIT 1) oldest
+               JOIN outbox.aside a USING (strand, seq)
+               WHERE a.subscription = s.id)) AS oldest_age,
+           h.failing, h.dead,
+           CASE WHEN b.messages > 0 THEN outbox._bytes_after(b.seq) ELSE 0 END AS retained_bytes,
+           outbox._error_for_caller(coalesce(o.error, (
+               SELECT last_error FROM outbox.hold WHERE subscription = s.id AND failed_at IS NOT NULL
+               ORDER BY failed_at DESC LIMIT 1))) AS last_error
+    FROM outbox.subscription s
+    CROSS JOIN outbox._backlog(s.id) b
+    CROSS JOIN LATERAL (
+        SELECT count(*) AS keys,
+               count(*) FILTER (WHERE attempts > 0 AND due_at < 'infinity') AS failing,
+               count(*) FILTER (WHERE due_at = 'infinity') AS dead
+        FROM outbox.hold WHERE subscription = s.id) h
+    LEFT JOIN outbox.outage o ON o.subscription = s.id
+    WHERE s.id = wanted;
+END
+$$;
+
 CREATE FUNCTION outbox.wait(name text, timeout interval DEFAULT '30 s') RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_wait';
 COMMENT ON FUNCTION outbox.wait IS
