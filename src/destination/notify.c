@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "commands/async.h"
+#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
@@ -16,7 +17,14 @@
 #include "destination/envelope.h"
 #include "worker/worker.h"
 
-#define BATCH_SIZE 1000
+/*
+ * A full queue fails everybody's NOTIFY, and what a failed transaction has put
+ * there is read away only after one that succeeds.  So stop half way, and send
+ * at a time no more than the rest of the smallest queue would hold.
+ */
+#define MAX_QUEUE_USAGE 0.5
+#define REFERENCES_PER_BATCH 500
+#define EVENTS_PER_BATCH 30
 
 /* NOTIFY's own limit is private to async.c. */
 #define MAX_PAYLOAD_BYTES (BLCKSZ - NAMEDATALEN - 128 - 1)
@@ -40,9 +48,9 @@ notify_open(JsonbContainer *options)
 	Notify *notify = palloc0(sizeof(Notify));
 
 	notify->base.concurrency = 1;
-	notify->base.batch_size = BATCH_SIZE;
 	notify->channel = destination_text(options, "channel");
 	notify->whole_event = strcmp(destination_text(options, "payload"), "true") == 0;
+	notify->base.batch_size = notify->whole_event ? EVENTS_PER_BATCH : REFERENCES_PER_BATCH;
 
 	if (notify->channel[0] == '\0' || strlen(notify->channel) >= NAMEDATALEN)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -111,6 +119,10 @@ notify_all_queued(void)
 	worker_begin();
 	set_config_option("lock_timeout", LOCK_TIMEOUT, PGC_SUSET, PGC_S_OVERRIDE, GUC_ACTION_LOCAL,
 					  true, 0, false);
+	if (DatumGetFloat8(OidFunctionCall0(F_PG_NOTIFICATION_QUEUE_USAGE)) >= MAX_QUEUE_USAGE)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("the queue is half full, because a listener does not read"));
+
 	initStringInfo(&payload);
 	foreach (cell, queued)
 		notify_shipment(lfirst(cell), &payload);

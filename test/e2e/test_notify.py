@@ -90,4 +90,5 @@ def test_full_queue_is_an_outage_of_that_subscription_alone(make_server, server,
         assert "NOTIFY" in await_status(db, "bell", state="unavailable", dead=0)["last_error"]
         publish(db, "a")
         settle(db)
+        db.sql("NOTIFY somebody_else")
     assert [json.loads(payload)["data"]["n"] for payload in hear(listener, 300)] == [*range(1, 301)]
