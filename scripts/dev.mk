@@ -48,6 +48,16 @@ bench-quick: deps-bench
 .PHONY: test test-regress test-pgtap test-isolation test-model test-e2e
 test: test-regress test-pgtap test-isolation test-model test-e2e
 
+# One after the other, since they share the object files.
+MAJORS = 15 16 17 18
+.PHONY: test-all
+test-all:
+	@set -e; for major in $(MAJORS); do \
+		pg_config=$$(scripts/find-postgresql $$major); \
+		echo "Testing with $$($$pg_config --version)"; \
+		$(MAKE) --no-print-directory test PG_CONFIG=$$pg_config COPT=-Werror; \
+	done
+
 test-regress: deps-test
 	$(if $(REGRESS),$(WITH_TEST_CLUSTER) \
 		$(MAKE) -s installcheck ISOLATION= || { cat regression.diffs; false; })
@@ -67,8 +77,9 @@ test-isolation: deps-test
 test-model: deps-test
 	CC="$(CC)" $(TOOLS)/pytest test/model $(PYTEST_ARGS)
 
+# The tests mostly wait, so more of them run at once than there are cores.
 test-e2e: deps-test
-	$(TOOLS)/pytest $(PYTEST_ARGS)
+	$(TOOLS)/pytest $(or $(PYTEST_ARGS),--numprocesses=4 --dist=worksteal)
 
 .PHONY: test-scale
 test-scale: deps-test
