@@ -43,6 +43,7 @@ typedef struct Post
 	int failures;			/* workers that have failed, in a row */
 	bool unreachable;		/* the last worker could not connect */
 	bool doubted;			/* the launcher is to check that the database still exists */
+	bool outdated;			/* the last worker found the extension at another version */
 	int holder;				/* the PID of a backend that needs the database to itself */
 
 	WorkerJob casualty; /* what a worker was calling when it died */

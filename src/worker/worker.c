@@ -33,6 +33,9 @@
 /* Sagas are still started during a halt; not each of them should cost a process. */
 #define HALTED_RESPITE MILLISECONDS(500)
 
+/* How often to see whether the extension has been updated to the library's version. */
+#define OUTDATED_RESPITE SECONDS(2)
+
 static Seat *seat;
 static Oid extension;
 static bool connected;
@@ -128,6 +131,30 @@ worker_fix_settings(bool runs_user_code)
 	set_option("jit", "off");
 }
 
+/* Until the versions agree, a worker comes now and then to look, but only the first says so. */
+static void
+check_version(void)
+{
+	bool differs = strcmp(catalog_version(), OUTBOX_SAGA_VERSION) != 0;
+	TimestampTz again = GetCurrentTimestamp() + OUTDATED_RESPITE;
+	bool is_news;
+
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	is_news = differs && !seat->post->outdated;
+	seat->post->outdated = differs;
+	if (differs)
+		seat->post->not_before = again;
+	LWLockRelease(board->lock);
+
+	if (is_news)
+		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("outbox_saga is at version %s in database %u, but its library at %s",
+					   catalog_version(), MyDatabaseId, OUTBOX_SAGA_VERSION),
+				errhint("Run ALTER EXTENSION outbox_saga UPDATE there, or restart the server."));
+	if (differs)
+		worker_leave(again);
+}
+
 void
 worker_start(Datum seat_number)
 {
@@ -160,11 +187,7 @@ worker_start(Datum seat_number)
 		nothing_to_serve = true;
 		worker_leave(DT_NOEND);
 	}
-	if (strcmp(catalog_version(), OUTBOX_SAGA_VERSION) != 0)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("outbox_saga is at version %s in database %u, but its library at %s",
-					   catalog_version(), MyDatabaseId, OUTBOX_SAGA_VERSION),
-				errhint("Run ALTER EXTENSION outbox_saga UPDATE there, or restart the server."));
+	check_version();
 	CommitTransactionCommand();
 	MemoryContextSwitchTo(TopMemoryContext);
 }

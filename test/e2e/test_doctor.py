@@ -87,8 +87,15 @@ def test_library_newer_than_the_sql(make_server, installation, receiver):
     subscribe(db, receiver)
     version = db.one("SELECT extversion FROM pg_extension WHERE extname = 'outbox_saga'")
     db.sql("UPDATE pg_extension SET extversion = 'old' WHERE extname = 'outbox_saga'")
-    server.restart()
+    server.stop()
+    server.configure({"log_min_messages": "debug1"})  # Shows each worker that comes and goes.
+    position = server.log_position()
+    server.start()
     publish(db, "k")
+    oid = db.one("SELECT oid FROM pg_database WHERE datname = current_database()")
+    gone = f'unregistering background worker "outbox_saga relay for database {oid}"'
+    wait_until(lambda: server.log(position).count(gone) >= 2)
+    assert server.log(position).count("but its library at") == 1
     assert "Install the files" in finding(db, f"version old but its library at {version}")["fix"]
 
     (control,) = installation.directory.glob("prefix/**/outbox_saga.control")
