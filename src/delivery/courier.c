@@ -328,14 +328,18 @@ report_outage(Courier *courier)
 static void
 close_books(Courier *courier, TimestampTz now)
 {
+	const Subscription *present = subscription_get(courier->subscription->id);
 	MemoryContext caller;
 
-	if (courier->latest.replays != courier->subscription->state.replays)
+	if (present == NULL || present->state.replays != courier->subscription->state.replays)
 		return;
 	caller = MemoryContextSwitchTo(courier->context);
 	courier->ledger = ledger_load(courier->subscription);
 	MemoryContextSwitchTo(caller);
-	book_cleared(courier);
+
+	/* Consumers who have taken over may be settling those rows, and we must not wait for them. */
+	if (present->mode == SUBSCRIPTION_PUSH)
+		book_cleared(courier);
 
 	/* What we passed over after the last delivery, the new definition may want. */
 	courier->position = courier->window->highest_settled;

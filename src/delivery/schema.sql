@@ -16,7 +16,7 @@ CREATE TABLE outbox.subscription (
     kind text NOT NULL,
     options jsonb NOT NULL,
     retry outbox.backoff NOT NULL,
-    forward boolean NOT NULL,
+    forward boolean NOT NULL,  -- it wants received messages too
     paused boolean NOT NULL DEFAULT false,
     revision bigint NOT NULL DEFAULT 0,  -- raised by any change but a pause
     replays bigint NOT NULL DEFAULT 0,

@@ -178,6 +178,7 @@ BEGIN
             HINT = 'Give each attribute the value that it must have.';
     END IF;
     destination := outbox._admit_destination(destination);
+    forward := forward OR destination.kind IN ('pull', 'handler', 'notify');
     retry := outbox.backoff(retry.first, retry.max, retry.give_up_after);
     PERFORM outbox._subscribe(name, NULL, topics, destination, attributes, since, retry, forward);
 END

@@ -249,10 +249,9 @@ attributes_match(Slice wanted, Slice attributes)
 }
 
 static bool
-passes(const Subscription *subscription, const SubscriptionFilter *filter, const Message *message)
+passes(const SubscriptionFilter *filter, const Message *message)
 {
-	if (message->origin == MESSAGE_RECEIVED && subscription->mode == SUBSCRIPTION_PUSH &&
-		!filter->forward && strcmp(subscription->kind, "notify") != 0)
+	if (message->origin == MESSAGE_RECEIVED && !filter->forward)
 		return false;
 	return topics_match(filter->topics, message->topic) &&
 		   (filter->match.len == 0 || attributes_match(filter->match, message->attributes));
@@ -272,11 +271,10 @@ subscription_wants(const Subscription *subscription, const Message *message)
 		const FormerFilter *former = lfirst(cell);
 
 		if (message->seq <= former->through)
-			return passes(subscription, &former->filter, message) ||
-				   (message->seq > former->replayed_after &&
-					passes(subscription, &subscription->filter, message));
+			return passes(&former->filter, message) || (message->seq > former->replayed_after &&
+														passes(&subscription->filter, message));
 	}
-	return passes(subscription, &subscription->filter, message);
+	return passes(&subscription->filter, message);
 }
 
 /* FNV-1a.  The result is stored, and PostgreSQL's own hashes depend on the byte order. */

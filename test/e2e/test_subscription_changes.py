@@ -3,11 +3,14 @@
 import pytest
 from psycopg.errors import FeatureNotSupported, ObjectNotInPrerequisiteState
 
+from events import event, receive
+from harness import Hang
 from harness.delivery import (
     NO_RETRY,
     accepted,
     await_status,
     publish,
+    round_trip,
     settle,
     status,
     subscribe,
@@ -142,3 +145,28 @@ def test_unsubscribe_is_not_owed_its_own_messages_nor_the_extension(db):
     pull(db, "*")
     db.sql("BEGIN; SELECT outbox.unsubscribe('hook'); DROP EXTENSION outbox_saga; COMMIT")
     assert db.one("SELECT to_regnamespace('outbox')") is None
+
+
+def test_received_backlog_follows_to_a_destination_that_does_not_forward(db, receiver):
+    pull(db, "*")
+    receive(db, event("owed"))
+    subscribe(db, receiver)
+    receive(db, event("not owed"))
+    settle(db)
+    assert [r.json["id"] for r in receiver.requests] == ["owed"]
+
+
+def test_relay_does_not_wait_for_a_consumer_who_has_taken_over(db, receiver):
+    hang = Hang()
+    receiver.answer_next(500, hang)
+    subscribe(db, receiver, topics="event")
+    id = publish(db, "a")
+    receiver.wait_for(2)
+    consumer = db.connect()
+    pull(db, "event")
+    with consumer.transaction():
+        consumer.sql("SELECT outbox.ack('hook', %s)", [[id]])
+        hang.release()
+        round_trip(db)
+        round_trip(db)
+    settle(db)
