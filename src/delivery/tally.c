@@ -13,6 +13,7 @@
 #include "catalog/objectaccess.h"
 #include "catalog/pg_database.h"
 #include "catalog/pg_extension.h"
+#include "commands/extension.h"
 #include "miscadmin.h"
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
@@ -20,7 +21,6 @@
 #include "utils/memutils.h"
 
 #include "common/backoff.h"
-#include "common/catalog.h"
 #include "delivery/tally.h"
 
 #define TALLY_NAME "outbox_saga tallies"
@@ -190,7 +190,10 @@ note_drop(ObjectAccessType access, Oid class, Oid object, int column, void *arg)
 
 	if (access == OAT_DROP && class == DatabaseRelationId)
 		change_for(object, ALL_SUBSCRIPTIONS, true);
-	if (access == OAT_DROP && class == ExtensionRelationId && object == catalog_extension())
+
+	/* Not catalog_extension(), which would cache the row that is about to go. */
+	if (access == OAT_DROP && class == ExtensionRelationId &&
+		object == get_extension_oid("outbox_saga", true))
 		change_for(MyDatabaseId, ALL_SUBSCRIPTIONS, true);
 }
 
