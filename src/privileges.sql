@@ -1,13 +1,18 @@
--- PUBLIC gets nothing.  Functions are the only objects that it may use by default.
+
+-- PUBLIC gets nothing: not the routines and types that it may use by default, and
+-- not what the installing role's default privileges would give it.
+REVOKE ALL ON SCHEMA outbox, inbox, saga FROM PUBLIC;
+REVOKE ALL ON ALL ROUTINES IN SCHEMA outbox, inbox, saga FROM PUBLIC;
+REVOKE ALL ON ALL TABLES IN SCHEMA outbox, inbox, saga FROM PUBLIC;
+REVOKE ALL ON ALL SEQUENCES IN SCHEMA outbox, inbox, saga FROM PUBLIC;
 DO $$
 DECLARE
-    name text;
+    type regtype;
 BEGIN
-    FOR name IN SELECT nspname FROM pg_catalog.pg_depend JOIN pg_catalog.pg_namespace ON oid = objid
-                WHERE classid = 'pg_catalog.pg_namespace'::regclass AND deptype = 'e'
-                  AND refobjid = (SELECT oid FROM pg_catalog.pg_extension WHERE extname = 'outbox_saga')
+    FOR type IN SELECT reltype FROM pg_catalog.pg_class
+                WHERE relkind = 'c' AND relnamespace = ANY ('{outbox, inbox, saga}'::regnamespace[])
     LOOP
-        EXECUTE pg_catalog.format('REVOKE ALL ON ALL ROUTINES IN SCHEMA %I FROM PUBLIC', name);
+        EXECUTE pg_catalog.format('REVOKE ALL ON TYPE %s FROM PUBLIC', type);
     END LOOP;
 END
 $$;

@@ -86,7 +86,7 @@ BEGIN
     RETURN QUERY
     SELECT s.name::text COLLATE "default",
            coalesce(f.state, CASE WHEN owed THEN 'pending' ELSE 'settled' END),
-           f.attempts, f.next_attempt_at, f.last_error
+           f.attempts, f.next_attempt_at, outbox._error_for_caller(f.last_error)
     FROM outbox.subscription s
     CROSS JOIN outbox._is_owed(s.id, at) owed
     LEFT JOIN outbox.failures f ON f.subscription = s.name AND f.id = wanted
