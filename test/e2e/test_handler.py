@@ -189,7 +189,7 @@ def test_paused_handler_waits(db):
 
 def make_role(db, name):
     db.sql(f"CREATE ROLE {name} LOGIN")
-    db.sql(f"GRANT USAGE ON SCHEMA outbox TO {name}")
+    db.sql("SELECT outbox.allow(%s, 'consume')", [name])
     db.sql(f"GRANT ALL ON ALL TABLES IN SCHEMA public TO {name}")
     db.sql(f"GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO {name}")
 
@@ -240,7 +240,7 @@ def test_role_set_for_the_database_does_not_let_its_owner_replace_a_handler(db):
         ALTER DATABASE {db.name} OWNER TO landlord;
         CREATE FUNCTION f(outbox.message) RETURNS void LANGUAGE sql AS '';
         SELECT outbox.subscribe('h', '*', outbox.handler('f'));
-        GRANT USAGE ON SCHEMA outbox TO landlord
+        SELECT outbox.allow('landlord', 'consume')
     """)
     db.connect(user="landlord").sql(f"""
         ALTER DATABASE {db.name} SET role = landlord;
