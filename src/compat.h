@@ -14,6 +14,7 @@
 #endif
 
 #if PG_VERSION_NUM >= 160000
+#define compat_guc_malloc(size) guc_malloc(LOG, size)
 #define compat_may_set_role(member, role) member_can_set_role(member, role)
 #define compat_owns_database(database, role) object_ownercheck(DatabaseRelationId, database, role)
 #define compat_heap_update(rel, tid, tuple)                                                        \
@@ -24,6 +25,7 @@
 #define compat_may_execute(function, role)                                                         \
 	(object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE) == ACLCHECK_OK)
 #else
+#define compat_guc_malloc(size) malloc(size)
 #define compat_may_set_role(member, role) is_member_of_role(member, role)
 #define compat_owns_database(database, role) pg_database_ownercheck(database, role)
 #define compat_heap_update(rel, tid, tuple) simple_heap_update(rel, tid, tuple)

@@ -32,7 +32,8 @@ BEGIN
 END
 $$;
 
--- A procedure that commits can have neither SECURITY DEFINER nor SET.
+-- A procedure that commits can have neither SECURITY DEFINER nor SET, so it runs under
+-- a search_path that the database's owner may have chosen.
 CREATE PROCEDURE outbox.maintain()
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -48,8 +49,8 @@ BEGIN
         CONTINUE WHEN stepped;
 
         -- To queue for a lock would hold up writers, so sit out short transactions.
-        naps := naps + 1;
-        IF naps > 100 THEN
+        naps := naps OPERATOR(pg_catalog.+) 1;
+        IF naps OPERATOR(pg_catalog.>) 100 THEN
             RAISE NOTICE 'some space is left for later, since another transaction may need it'
             USING HINT = 'Look for old transactions in pg_stat_activity and pg_prepared_xacts.';
             EXIT;

@@ -125,63 +125,79 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION outbox.schedule(job text, cron text, topic text, payload jsonb DEFAULT '{}')
+CREATE FUNCTION outbox._do_schedule(job text, cron text, topic text, payload jsonb)
 RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT outbox._schedule(
         job, cron, 'outbox.publish(text, jsonb, text, jsonb, timestamptz)',
         format('SELECT outbox.publish(%L::pg_catalog.text, %L::pg_catalog.jsonb)', topic, payload),
         true)
 $$;
+
+CREATE FUNCTION outbox.schedule(job text, cron text, topic text, payload jsonb DEFAULT '{}')
+RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_on_behalf';
 COMMENT ON FUNCTION outbox.schedule(text, text, text, jsonb) IS
     'Has pg_cron publish a message on a schedule, as the caller. Run again, it updates the job.';
 
 CREATE FUNCTION outbox.schedule(job text, cron text, topic text, payload json)
-RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT outbox.schedule(job, cron, topic, payload::jsonb)
 $$;
 COMMENT ON FUNCTION outbox.schedule(text, text, text, json) IS
     'Has pg_cron publish a message on a schedule, as the caller. Run again, it updates the job.';
 
 CREATE FUNCTION outbox.schedule(job text, cron text, topic text, payload text)
-RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT outbox.schedule(job, cron, topic, payload::jsonb)
 $$;
 COMMENT ON FUNCTION outbox.schedule(text, text, text, text) IS
     'Has pg_cron publish a message, given as JSON text, on a schedule, as the caller.';
 
-CREATE FUNCTION saga.schedule(job text, cron text, name text, data jsonb DEFAULT '{}')
+CREATE FUNCTION saga._do_schedule(job text, cron text, name text, data jsonb)
 RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT outbox._schedule(
         job, cron, 'saga.start(text, jsonb, text, text[])',
         format('SELECT saga.start(%L::pg_catalog.text, %L::pg_catalog.jsonb)', name, data), true)
 $$;
+
+CREATE FUNCTION saga.schedule(job text, cron text, name text, data jsonb DEFAULT '{}')
+RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_on_behalf';
 COMMENT ON FUNCTION saga.schedule(text, text, text, jsonb) IS
     'Has pg_cron start a saga on a schedule, as the caller. Run again, it updates the job.';
 
 CREATE FUNCTION saga.schedule(job text, cron text, name text, data json)
-RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT saga.schedule(job, cron, name, data::jsonb)
 $$;
 COMMENT ON FUNCTION saga.schedule(text, text, text, json) IS
     'Has pg_cron start a saga on a schedule, as the caller. Run again, it updates the job.';
 
 CREATE FUNCTION saga.schedule(job text, cron text, name text, data text)
-RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT saga.schedule(job, cron, name, data::jsonb)
 $$;
 COMMENT ON FUNCTION saga.schedule(text, text, text, text) IS
     'Has pg_cron start a saga, with its data given as JSON text, on a schedule, as the caller.';
 
-CREATE FUNCTION outbox.schedule_maintain(cron text, job text DEFAULT 'maintain')
+CREATE FUNCTION outbox._do_schedule_maintain(cron text, job text)
 RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT outbox._schedule(job, cron, 'outbox.maintain()', 'CALL outbox.maintain()', false)
 $$;
+
+CREATE FUNCTION outbox.schedule_maintain(cron text, job text DEFAULT 'maintain')
+RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_on_behalf';
 COMMENT ON FUNCTION outbox.schedule_maintain IS
     'Has pg_cron call outbox.maintain() on a schedule, as the caller.';
 
-CREATE FUNCTION outbox.unschedule(job text)
+CREATE FUNCTION outbox._do_unschedule(job text)
 RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT outbox._set_job(job, NULL, NULL)
 $$;
+
+CREATE FUNCTION outbox.unschedule(job text)
+RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_on_behalf';
 COMMENT ON FUNCTION outbox.unschedule IS
     'Removes a job made by outbox.schedule(), saga.schedule() or outbox.schedule_maintain().';

@@ -4,12 +4,8 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
-
 #include "common/arguments.h"
 #include "common/json.h"
-
-PG_FUNCTION_INFO_V1(outbox_caller);
 
 Datum
 arguments_require(FunctionCallInfo fcinfo, int n, const char *name)
@@ -46,10 +42,4 @@ arguments_parse_json(Datum json, const char *name)
 	parsed = json_parse(unparsed);
 	error_context_stack = hint.previous;
 	return parsed;
-}
-
-Datum
-outbox_caller(PG_FUNCTION_ARGS)
-{
-	PG_RETURN_OID(GetOuterUserId());
 }

@@ -1,5 +1,5 @@
 
--- The session's current role, as it is outside any SECURITY DEFINER function.
+-- The role that called the extension, for the functions named "_do_...": see caller.c.
 CREATE FUNCTION outbox._caller() RETURNS regrole
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'outbox_caller';
 

@@ -9,6 +9,7 @@
 
 #include "common/networks.h"
 #include "common/settings.h"
+#include "compat.h"
 
 #define MAX_LABEL_BYTES 1024
 
@@ -20,6 +21,7 @@ int settings_log_retention = SECS_PER_DAY;
 int settings_saga_retention = 30 * SECS_PER_DAY;
 int settings_inbox_retention = 30 * SECS_PER_DAY;
 char *settings_secrets_directory;
+bool settings_secrets_are_for_database;
 char *settings_source;
 char *settings_traceparent;
 char *settings_correlation_id;
@@ -36,6 +38,21 @@ check_label(char **value, void **extra, GucSource source)
 		return false;
 	}
 	return true;
+}
+
+/* Only a check hook is told the source.  Having an "extra" passes the answer on. */
+static bool
+check_secrets_directory(char **value, void **extra, GucSource source)
+{
+	if (source == PGC_S_DATABASE || source == PGC_S_DATABASE_USER)
+		return (*extra = compat_guc_malloc(1)) != NULL;
+	return true;
+}
+
+static void
+assign_secrets_directory(const char *value, void *extra)
+{
+	settings_secrets_are_for_database = extra != NULL;
 }
 
 static void
@@ -75,9 +92,10 @@ settings_init(void)
 							&settings_inbox_retention, 30 * SECS_PER_DAY, 0, PG_INT32_MAX,
 							PGC_SUSET, GUC_UNIT_S, NULL, NULL, NULL);
 
-	DefineCustomStringVariable(
-		"outbox_saga.secrets_directory", "Sets the directory of the files that ${name} stands for.",
-		NULL, &settings_secrets_directory, "", PGC_SUSET, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
+	DefineCustomStringVariable("outbox_saga.secrets_directory",
+							   "Sets the directory of the files that ${name} stands for.", NULL,
+							   &settings_secrets_directory, "", PGC_SUSET, GUC_SUPERUSER_ONLY,
+							   check_secrets_directory, assign_secrets_directory, NULL);
 	DefineCustomStringVariable(
 		"outbox_saga.denied_networks", "Lists the networks that destinations may not connect to.",
 		"By default those where clouds serve a machine's credentials.", &denied_networks,

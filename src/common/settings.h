@@ -11,8 +11,9 @@ extern int settings_max_executors;
 extern int settings_max_failing_keys;
 extern int settings_log_retention; /* seconds */
 extern char *settings_secrets_directory;
-extern int settings_saga_retention;	 /* seconds */
-extern int settings_inbox_retention; /* seconds */
+extern bool settings_secrets_are_for_database; /* the directory is set for this one alone */
+extern int settings_saga_retention;			   /* seconds */
+extern int settings_inbox_retention;		   /* seconds */
 extern char *settings_source;
 extern char *settings_traceparent;
 extern char *settings_correlation_id;

@@ -4,7 +4,7 @@ CREATE FUNCTION outbox._resolve_handler(function text) RETURNS text
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'outbox_resolve_handler';
 
 -- Fixes the role that a handler runs as, and checks that the caller may ask for it.
-CREATE FUNCTION outbox._admit_handler(options jsonb) RETURNS outbox.destination
+CREATE FUNCTION outbox._do_admit_handler(options jsonb) RETURNS outbox.destination
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     routine text := options ->> 'routine';
@@ -21,6 +21,9 @@ BEGIN
         'run_as', outbox._routine_role(routine, 'outbox.message', (options ->> 'run_as')::name)));
 END
 $$;
+
+CREATE FUNCTION outbox._admit_handler(options jsonb) RETURNS outbox.destination
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'outbox_on_behalf';
 
 -- This form of body is bound now, and leaves the caller's search_path to find the function by.
 CREATE FUNCTION outbox.handler(function text, run_as name DEFAULT NULL,

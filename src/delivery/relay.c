@@ -21,6 +21,7 @@
 #include "delivery/address.h"
 #include "delivery/fleet.h"
 #include "delivery/watch.h"
+#include "destination/declarer.h"
 #include "destination/sockets.h"
 #include "log/delayed.h"
 #include "log/frontier.h"
@@ -161,6 +162,7 @@ work_in_database(Relay *relay, TimestampTz now)
 			executor_survey();
 	}
 
+	declarer_review();
 	relay->delayed_at = delayed_release(now, relay->rewind);
 	relay->rewind = DT_NOEND;
 	fleet_keep_books(relay->durable, now);

@@ -26,7 +26,7 @@ LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- The row of outbox.status.  A view's reader needs EXECUTE on every function in it, so it has one.
-CREATE FUNCTION outbox._status(wanted int)
+CREATE FUNCTION outbox._do_status(wanted int)
 RETURNS TABLE (state text, seq bigint, backlog bigint, oldest_age interval, failing bigint,
                dead bigint, retained_bytes bigint, last_error text)
 LANGUAGE plpgsql STABLE ROWS 1 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -63,12 +63,17 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION outbox._status(wanted int)
+RETURNS TABLE (state text, seq bigint, backlog bigint, oldest_age interval, failing bigint,
+               dead bigint, retained_bytes bigint, last_error text)
+LANGUAGE c STABLE ROWS 1 AS 'MODULE_PATHNAME', 'outbox_on_behalf';
+
 CREATE FUNCTION outbox.wait(name text, timeout interval DEFAULT '30 s') RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_wait';
 COMMENT ON FUNCTION outbox.wait IS
     'Blocks until a subscription has settled all that is committed so far. False at the timeout.';
 
-CREATE FUNCTION outbox.deliveries(id uuid)
+CREATE FUNCTION outbox._do_deliveries(id uuid)
 RETURNS TABLE (subscription text, state text, attempts bigint, next_attempt_at timestamptz,
                last_error text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -94,4 +99,9 @@ BEGIN
     ORDER BY 1;
 END
 $$;
+
+CREATE FUNCTION outbox.deliveries(id uuid)
+RETURNS TABLE (subscription text, state text, attempts bigint, next_attempt_at timestamptz,
+               last_error text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_on_behalf';
 COMMENT ON FUNCTION outbox.deliveries IS 'Where one message stands with each subscription.';

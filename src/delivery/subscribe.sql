@@ -97,7 +97,7 @@ BEGIN
         WHEN 'pull' THEN outbox.pull(destination.options ->> 'consumer')
         WHEN 'handler' THEN outbox._admit_handler(destination.options)
         WHEN 'postgres' THEN outbox._admit_postgres(destination.options)
-        ELSE outbox._checked(destination)
+        ELSE outbox._checked((destination.kind, outbox._with_declarer(destination.options)))
     END;
 END
 $$;
@@ -154,10 +154,9 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION outbox.subscribe(name text, topics text, destination outbox.destination,
-                                 match jsonb DEFAULT NULL, since timestamptz DEFAULT NULL,
-                                 retry outbox.backoff DEFAULT outbox.backoff(),
-                                 forward boolean DEFAULT false)
+CREATE FUNCTION outbox._do_subscribe(name text, topics text, destination outbox.destination,
+                                     match jsonb, since timestamptz, retry outbox.backoff,
+                                     forward boolean)
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -183,6 +182,13 @@ BEGIN
     PERFORM outbox._subscribe(name, NULL, topics, destination, attributes, since, retry, forward);
 END
 $$;
+
+CREATE FUNCTION outbox.subscribe(name text, topics text, destination outbox.destination,
+                                 match jsonb DEFAULT NULL, since timestamptz DEFAULT NULL,
+                                 retry outbox.backoff DEFAULT outbox.backoff(),
+                                 forward boolean DEFAULT false)
+RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_on_behalf_discreetly';
 COMMENT ON FUNCTION outbox.subscribe IS
     'Delivers the messages of some topics to a destination. Run again, it updates the subscription.';
 

@@ -7,7 +7,9 @@
 #include "executor/executor.h"
 #include "utils/numeric.h"
 
+#include "common/caller.h"
 #include "common/json.h"
+#include "destination/declarer.h"
 #include "destination/destination.h"
 
 PG_FUNCTION_INFO_V1(outbox_check_destination);
@@ -26,6 +28,7 @@ destination_open(const char *kind, Jsonb *options)
 			Destination *destination = kinds[i]->open(&options->root);
 
 			destination->kind = kinds[i];
+			declarer_note(&options->root);
 			return destination;
 		}
 	}
@@ -73,14 +76,6 @@ destination_number(JsonbContainer *options, const char *name, double min, double
 	return value;
 }
 
-/* The statement that declares a destination may spell out its secrets. */
-static void
-keep_statement_out_of_log(void *arg)
-{
-	errhidestmt(true);
-	errhidecontext(true);
-}
-
 Datum
 outbox_check_destination(PG_FUNCTION_ARGS)
 {
@@ -89,7 +84,7 @@ outbox_check_destination(PG_FUNCTION_ARGS)
 	bool no_options;
 	Datum kind = GetAttributeByName(destination, "kind", &no_kind);
 	Datum options = GetAttributeByName(destination, "options", &no_options);
-	ErrorContextCallback discretion = {error_context_stack, keep_statement_out_of_log, NULL};
+	ErrorContextCallback discretion = {error_context_stack, caller_keep_statement_out_of_log, NULL};
 
 	error_context_stack = &discretion;
 	destination_open(no_kind || no_options ? "" : TextDatumGetCString(kind),

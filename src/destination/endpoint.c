@@ -318,6 +318,7 @@ endpoint_create(JsonbContainer *options, int batch_size, bool dry_run)
 	char *secret = json_member_text(options, "secret");
 
 	endpoint->secrets.dry_run = dry_run;
+	endpoint->secrets.options = options;
 	endpoint->format = format_choose(destination_text(options, "format"), batch_size);
 	endpoint->timeout_ms =
 		(long) rint(1000 * destination_number(options, "timeout", 0.001, SECS_PER_DAY));

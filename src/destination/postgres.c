@@ -13,6 +13,7 @@
 #include "utils/timestamp.h"
 
 #include "common/backoff.h"
+#include "destination/declarer.h"
 #include "destination/postgres_call.h"
 #include "destination/postgres_dial.h"
 #include "destination/sockets.h"
@@ -181,7 +182,8 @@ is_current(Link *link, TimestampTz now)
 			return false;
 		link->secrets_read_at = now;
 	}
-	return !dial_is_denied(&link->dial);
+	return !dial_is_denied(&link->dial) &&
+		   link->dial.conninfo->by_superuser == declarer_is_superuser(link->owner->options);
 }
 
 static Link *

@@ -16,6 +16,7 @@
 
 #include "common/backoff.h"
 #include "common/json.h"
+#include "destination/declarer.h"
 #include "destination/destination.h"
 #include "destination/postgres_conninfo.h"
 #include "destination/redact.h"
@@ -378,7 +379,9 @@ conninfo_create(JsonbContainer *options, bool dry_run)
 	char *error;
 
 	conninfo->secrets.dry_run = dry_run;
-	conninfo->by_superuser = strcmp(destination_text(options, "by_superuser"), "true") == 0;
+	conninfo->secrets.options = options;
+	conninfo->by_superuser =
+		dry_run ? declarer_was_superuser(options) : declarer_is_superuser(options);
 	initStringInfo(&conninfo->sensitive);
 	if (is_secret)
 		source = secrets_expand(&conninfo->secrets, source, "the connection string");

@@ -7,3 +7,10 @@ COMMENT ON TYPE outbox.destination IS
 -- Raises unless the relay could open this destination.  Returns it, so that constructors can end in it.
 CREATE FUNCTION outbox._checked(destination outbox.destination) RETURNS outbox.destination
 LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'outbox_check_destination';
+
+-- Records who is asking, whatever the options claim: see declarer.c.
+CREATE FUNCTION outbox._with_declarer(options jsonb) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT options || jsonb_build_object('declared_by', rolname, 'by_superuser', rolsuper)
+    FROM pg_roles WHERE oid = outbox._caller()
+$$;

@@ -5,6 +5,9 @@
  * This is the only way for a destination to name a file.  A name has no slash
  * and no leading dot, so it cannot leave the directory.  Links are followed:
  * only the server's administrator can make one, and Kubernetes does.
+ *
+ * To use a secret is to be able to read it, by having it sent somewhere.  So a
+ * directory that all databases share serves only what superusers have declared.
  */
 #include "postgres.h"
 
@@ -15,6 +18,7 @@
 #include "storage/fd.h"
 
 #include "common/settings.h"
+#include "destination/declarer.h"
 #include "destination/secrets.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
@@ -46,7 +50,7 @@ read_whole(const char *path, char *buffer, size_t size)
 }
 
 static char *
-read_secret(const char *name)
+read_secret(const Secrets *secrets, const char *name)
 {
 	char *path = psprintf("%s/%s", settings_secrets_directory, name);
 	struct stat status;
@@ -57,6 +61,12 @@ read_secret(const char *name)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("could not read secret \"%s\": outbox_saga.secrets_directory is not set", name));
+	if (!settings_secrets_are_for_database &&
+		!(secrets->options && declarer_is_superuser(secrets->options)))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for secret \"%s\": have a superuser declare the "
+					   "destination, or set outbox_saga.secrets_directory with ALTER DATABASE",
+					   name));
 	if (stat(path, &status) == 0)
 	{
 		if (!S_ISREG(status.st_mode) || status.st_size > MAX_FILE_BYTES)
@@ -95,7 +105,7 @@ secrets_take(Secrets *secrets, const char **at, const char *place)
 
 	file = palloc(sizeof(SecretFile));
 	file->name = pnstrdup(name, len);
-	file->content = read_secret(file->name);
+	file->content = read_secret(secrets, file->name);
 	secrets->files = lappend(secrets->files, file);
 	return file->content;
 }
@@ -134,7 +144,7 @@ secrets_have_changed(const Secrets *secrets)
 	{
 		const SecretFile *file = lfirst(cell);
 
-		if (strcmp(file->content, read_secret(file->name)) != 0)
+		if (strcmp(file->content, read_secret(secrets, file->name)) != 0)
 			return true;
 	}
 	return false;

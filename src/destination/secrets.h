@@ -6,14 +6,16 @@
 #define OUTBOX_SAGA_SECRETS_H
 
 #include "nodes/pg_list.h"
+#include "utils/jsonb.h"
 
 #include "common/slice.h"
 
 /* The files that were read for one purpose.  Start with zeroes. */
 typedef struct Secrets
 {
-	bool dry_run; /* check the references, but take every file to hold "x" */
-	bool used;	  /* there was a reference */
+	JsonbContainer *options; /* of the destination, which say who declared it */
+	bool dry_run;			 /* check the references, but take every file to hold "x" */
+	bool used;				 /* there was a reference */
 	List *files;
 } Secrets;
 

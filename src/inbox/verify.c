@@ -11,6 +11,7 @@
 #include "utils/timestamp.h"
 
 #include "common/arguments.h"
+#include "common/caller.h"
 #include "common/json.h"
 #include "common/signature.h"
 
@@ -103,8 +104,8 @@ read_tolerance(Datum interval)
 	return seconds;
 }
 
-static Datum
-verify(FunctionCallInfo fcinfo, Slice body)
+static void
+check(FunctionCallInfo fcinfo, Slice body)
 {
 	Jsonb *headers = DatumGetJsonbP(arguments_require(fcinfo, ARG_HEADERS, "headers"));
 	SignatureKeys keys =
@@ -125,6 +126,17 @@ verify(FunctionCallInfo fcinfo, Slice body)
 		reject(errmsg("no signature in webhook-signature matches"),
 			   errhint("Check the secret, and pass the body exactly as it came: a cast to jsonb "
 					   "changes it."));
+}
+
+/* Anyone who can send a request can make this fail, and the statement may hold the secret. */
+static Datum
+verify(FunctionCallInfo fcinfo, Slice body)
+{
+	ErrorContextCallback discretion = {error_context_stack, caller_keep_statement_out_of_log, NULL};
+
+	error_context_stack = &discretion;
+	check(fcinfo, body);
+	error_context_stack = discretion.previous;
 	PG_RETURN_BOOL(true);
 }
 

@@ -215,8 +215,7 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION saga.define(name text, steps saga.step[], timeout interval DEFAULT NULL,
-                            run_as name DEFAULT NULL)
+CREATE FUNCTION saga._do_define(name text, steps saga.step[], timeout interval, run_as name)
 RETURNS integer
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -230,10 +229,10 @@ BEGIN
     PERFORM saga._check_timeout('saga', name, timeout);
     PERFORM saga._check_steps(name, steps);
 
-    INSERT INTO saga.definition_turn VALUES (define.name)
+    INSERT INTO saga.definition_turn VALUES (_do_define.name)
     ON CONFLICT ON CONSTRAINT definition_turn_pkey DO UPDATE SET name = excluded.name;
     SELECT * INTO latest FROM saga.definition d
-    WHERE d.name = define.name ORDER BY d.version DESC LIMIT 1;
+    WHERE d.name = _do_define.name ORDER BY d.version DESC LIMIT 1;
 
     planned := ARRAY(
         SELECT (latest.id, f.position, f.stage, s.name, saga._bind(s.action, run_as),
@@ -266,7 +265,8 @@ BEGIN
 
     new_id := nextval('saga.definition_id');
     INSERT INTO saga.definition
-    VALUES (new_id, define.name, coalesce(latest.version, 0) + 1, define.timeout, now(), keeper, owner);
+    VALUES (new_id, _do_define.name, coalesce(latest.version, 0) + 1, _do_define.timeout, now(),
+            keeper, owner);
     INSERT INTO saga.definition_step
     SELECT new_id, p.position, p.stage, p.name, p.action, p.compensation, p.pivot, p.timeout,
            p.retry, p.only_if, p.result, p.parallel
@@ -274,5 +274,10 @@ BEGIN
     RETURN coalesce(latest.version, 0) + 1;
 END
 $$;
+
+CREATE FUNCTION saga.define(name text, steps saga.step[], timeout interval DEFAULT NULL,
+                            run_as name DEFAULT NULL)
+RETURNS integer
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_on_behalf';
 COMMENT ON FUNCTION saga.define IS
     'Defines a saga and returns its version, which is new only if something has changed.';

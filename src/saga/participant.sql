@@ -50,9 +50,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     FROM outbox.subscription WHERE address = participant AND name <> address
 $$;
 
-CREATE FUNCTION saga.participant(name text, destination outbox.destination,
-                                 refusals int[] DEFAULT '{402,422}',
-                                 retry outbox.backoff DEFAULT NULL, consumer name DEFAULT NULL)
+CREATE FUNCTION saga._do_participant(name text, destination outbox.destination, refusals int[],
+                                     retry outbox.backoff, consumer name)
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -89,6 +88,12 @@ BEGIN
     PERFORM outbox._subscribe(name, name, name || '.*', destination, NULL, NULL, retry, false);
 END
 $$;
+
+CREATE FUNCTION saga.participant(name text, destination outbox.destination,
+                                 refusals int[] DEFAULT '{402,422}',
+                                 retry outbox.backoff DEFAULT NULL, consumer name DEFAULT NULL)
+RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_on_behalf_discreetly';
 COMMENT ON FUNCTION saga.participant IS
     'Says where the commands for a service go. Run again, it updates the participant.';
 

@@ -222,8 +222,14 @@ invoke_in_session(const Routine *routine, Datum argument, TimestampTz deadline)
 	Jsonb *result;
 
 	/* This forbids RESET ROLE, behind which there may be a superuser. */
+	int limits = SECURITY_LOCAL_USERID_CHANGE;
+
+	/* The commit may come as the role that logged in: leave no trigger or cursor to run then. */
+	if (!routine_may_act_as(routine, GetAuthenticatedUserId()))
+		limits |= SECURITY_RESTRICTED_OPERATION;
+
 	GetUserIdAndSecContext(&user, &security_context);
-	SetUserIdAndSecContext(user, security_context | SECURITY_LOCAL_USERID_CHANGE);
+	SetUserIdAndSecContext(user, security_context | limits);
 	result = call_guarded(routine, argument, deadline, false);
 	SetUserIdAndSecContext(user, security_context);
 	return result;

@@ -27,6 +27,7 @@
 #include "utils/varlena.h"
 
 #include "common/arguments.h"
+#include "common/caller.h"
 #include "compat.h"
 #include "worker/routine.h"
 #include "worker/wake.h"
@@ -240,6 +241,14 @@ routine_find(const Routine *routine, Oid role)
 	return function;
 }
 
+bool
+routine_may_act_as(const Routine *routine, Oid role)
+{
+	Oid schema;
+
+	return can_act_as(check_shape(look_up(routine, &schema), routine->shape), role);
+}
+
 static bool
 can_log_in(Oid role)
 {
@@ -296,7 +305,7 @@ outbox_routine_role(PG_FUNCTION_ARGS)
 	Oid owner = check_shape(look_up(&routine, &schema), routine.shape);
 	Oid role = PG_ARGISNULL(2) ? owner : get_role_oid(NameStr(*PG_GETARG_NAME(2)), false);
 
-	if (!can_act_as(GetOuterUserId(), role))
+	if (!can_act_as(caller_role(), role))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied to have %s run as role \"%s\"",
 					   quote_qualified_identifier(routine.schema, routine.name),

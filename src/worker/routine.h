@@ -28,6 +28,9 @@ extern Routine routine_parse(const char *stored, RoutineShape shape);
 /* Raises unless the routine exists, has its shape, and may run as "role". */
 extern Oid routine_find(const Routine *routine, Oid role);
 
+/* Whether the routine's owner, who can change it, could become "role" anyway. */
+extern bool routine_may_act_as(const Routine *routine, Oid role);
+
 /* The type of what a routine gives back: for a procedure, that of its INOUT argument. */
 extern Oid routine_result_type(Oid function);
 

@@ -54,11 +54,8 @@ def schedule(db, job="tick", cron=YEARLY, topic="tick", payload="{}"):
 
 
 def member(db, name):
-    grants = """CREATE ROLE {0} LOGIN; GRANT USAGE ON SCHEMA outbox, saga TO {0};
-                GRANT EXECUTE ON FUNCTION outbox.unschedule,
-                    outbox.schedule(text, text, text, text),
-                    outbox.publish(text, jsonb, text, jsonb, timestamptz) TO {0}"""
-    db.sql(SQL(grants).format(Identifier(name)))
+    db.sql(SQL("CREATE ROLE {} LOGIN").format(Identifier(name)))
+    db.sql("SELECT outbox.allow(%s, 'admin')", [name])
     return db.connect(user=name)
 
 
