@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "mb/pg_wchar.h"
+
 #include "log/topics.h"
 
 #define MAX_LIST_BYTES 65536
@@ -69,8 +71,12 @@ pattern_matches(Slice pattern, Slice topic)
 		}
 		else if (after_star >= 0)
 		{
+			/* In EUC, the end of one character and the start of the next can spell a third. */
+			star_end += IS_HIGHBIT_SET(topic.data[star_end])
+							? pg_encoding_mblen(GetDatabaseEncoding(), topic.data + star_end)
+							: 1;
 			p = after_star;
-			t = ++star_end;
+			t = star_end;
 		}
 		else
 			return false;
