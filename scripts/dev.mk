@@ -46,7 +46,7 @@ bench-quick: deps-bench
 	@PYTHONPATH=scripts $(TOOLS)/python bench/quick.py $(BENCH_ARGS)
 
 .PHONY: test test-regress test-pgtap test-isolation test-model test-e2e
-test: test-regress test-pgtap test-isolation test-model test-e2e
+test: test-regress test-pgtap test-isolation test-model test-e2e test-chaos
 
 # One after the other, since they share the object files.
 MAJORS = 15 16 17 18
@@ -80,6 +80,19 @@ test-model: deps-test
 # The tests mostly wait, so more of them run at once than there are cores.
 test-e2e: deps-test
 	$(TOOLS)/pytest $(or $(PYTEST_ARGS),--numprocesses=4 --dist=worksteal)
+
+.PHONY: test-chaos chaos fuzz
+test-chaos: deps-test
+	$(TOOLS)/pytest test/chaos $(PYTEST_ARGS)
+
+chaos: deps-test
+	@PYTHONPATH=scripts:test/e2e:test $(TOOLS)/python -m chaos $(CHAOS_ARGS)
+
+FUZZ_SEED ?= $(shell date +%s)
+FUZZ_ROUNDS ?= 20000
+fuzz: deps-test
+	FUZZ_SEED=$(FUZZ_SEED) FUZZ_ROUNDS=$(FUZZ_ROUNDS) \
+		$(TOOLS)/pytest --timeout=0 test/e2e/test_fuzz.py $(PYTEST_ARGS)
 
 .PHONY: test-scale
 test-scale: deps-test

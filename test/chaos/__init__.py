@@ -1,1 +1,1 @@
-"""Runs a workload under faults, and checks the guarantees.  See docs/chaos.md."""
+"""Runs a workload under faults, and checks the guarantees.  See docs/development.md."""

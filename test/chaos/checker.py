@@ -28,6 +28,7 @@ class Evidence:
     accidents: list  # crashes and errors that no fault explains
     faults: dict = field(default_factory=dict)
     disk: str = ""
+    segments: int = 0
     seconds: float = 0
     calm: float = 0
 
@@ -98,7 +99,7 @@ def figures(evidence):
     yield f"{evidence.seconds:.0f} s, of which {evidence.calm:.0f} s to settle after the last fault"
     for name, count in sorted(evidence.faults.items()):
         yield f"{count:11,} {name}" + (f" ({evidence.disk})" if name == "fill_disk" else "")
-    yield f"{len(evidence.written):11,} messages"
+    yield f"{len(evidence.written):11,} messages, through {evidence.segments} segments of the ring"
     for sink, records in (evidence.deliveries | evidence.effects).items():
         distinct = len({token for token, _ in records})
         yield f"{distinct:11,} to {sink}, and {len(records) - distinct:,} duplicates"

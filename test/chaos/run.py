@@ -58,6 +58,7 @@ def run(installation, seed, kills, messages):
         workload.stop_consuming()
         evidence = gather(workload, money)
         evidence.faults = dict(faults.done)
+        [(evidence.segments,)] = near.sql("SELECT coalesce(max(generation), 0) FROM outbox.segment")
         evidence.disk = near.primary.disk.name
     evidence.accidents += near.accidents + far.accidents
     evidence.seconds, evidence.calm = time.monotonic() - started, calm

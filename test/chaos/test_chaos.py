@@ -1,6 +1,7 @@
-"""A short run with every fault once.  Its evidence is then falsified, which the checker must see."""
+"""A short run with every fault.  Its evidence is then falsified, which the checker must see."""
 
-import copy
+import itertools
+import pickle
 import sys
 
 import pytest
@@ -26,7 +27,7 @@ def genuine():
 
 @pytest.fixture
 def evidence(genuine):
-    return copy.deepcopy(genuine)
+    return pickle.loads(pickle.dumps(genuine))  # Far quicker than deepcopy.
 
 
 def records_of(evidence, sink):
@@ -72,7 +73,7 @@ def test_checker_sees_a_phantom_that_the_receiver_declined(evidence):
 def test_checker_sees_a_message_that_overtook_another_of_its_key(evidence, sink):
     records = records_of(evidence, sink)
     due = [row for row in evidence.written if row[1] in SINKS[sink]]
-    second = next(b[0] for a, b in zip(due, due[1:], strict=False) if a[2] == b[2])
+    second = next(b[0] for a, b in itertools.pairwise(due) if a[2] == b[2])
     records.sort(key=lambda record: record[0] != second)
     assert kinds(evidence) == {"order"}
 
@@ -113,7 +114,8 @@ def test_checker_sees_a_saga_whose_start_was_taken_back(evidence):
 
 
 @pytest.mark.parametrize(
-    ("status", "leg"), [("completed", "credit"), ("completed", "refund"), ("compensated", "confirm")]
+    ("status", "leg"),
+    [("completed", "credit"), ("completed", "refund"), ("compensated", "confirm")],
 )
 def test_checker_sees_a_step_too_many(evidence, status, leg):
     evidence.legs.append((a_transfer(evidence, status), leg))
