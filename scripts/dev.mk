@@ -144,7 +144,15 @@ lint-python:
 lint-shell:
 	$(call on,$(SHELL_FILES),shellcheck)
 
-lint-sql:
+# Two routines cannot pin search_path, and pgspot checks that they qualify every name.  It cannot
+# parse all PL/pgSQL, so it reads only the bodies for which that matters.  It also stops at a
+# body that is not a string (RETURN ..., BEGIN ATOMIC).
+PGSPOT = $(TOOLS)/pgspot --proc-without-search-path 'outbox.maintain()' \
+	--proc-without-search-path 'outbox.handler(function text,run_as name,timeout interval)'
+lint-sql: $(DATA_built)
+	@echo pgspot
+	@$(PGSPOT) --no-plpgsql $(DATA_built)
+	@$(PGSPOT) src/admin/maintain.sql
 	@echo plpgsql_check
 	@$(WITH_TEST_CLUSTER) -e $(EXTENSION) -e plpgsql_check psql -Xq -f scripts/lint.sql
 

@@ -14,9 +14,10 @@ $$;
 
 -- A label after the first.
 CREATE FUNCTION outbox._label(name text, value text) RETURNS text
-LANGUAGE sql IMMUTABLE
-RETURN ',' || name || '="'
-       || replace(replace(replace(value, E'\\', E'\\\\'), '"', E'\\"'), E'\n', E'\\n') || '"';
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ',' || name || '="'
+           || replace(replace(replace(value, E'\\', E'\\\\'), '"', E'\\"'), E'\n', E'\\n') || '"'
+$$;
 
 -- States and statuses that nothing is in are given as 0, so that no series comes and goes.
 CREATE FUNCTION outbox._samples() RETURNS TABLE (metric text, labels text, value float8)

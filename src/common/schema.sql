@@ -2,6 +2,9 @@
 
 -- Names that start with an underscore, and all tables, are internal.
 
+-- The server has set this already, which pgspot cannot know.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
 -- The C code reads and writes the tables as heaps.
 SET LOCAL default_table_access_method = heap;
 

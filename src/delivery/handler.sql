@@ -25,13 +25,14 @@ $$;
 CREATE FUNCTION outbox._admit_handler(options jsonb) RETURNS outbox.destination
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'outbox_on_behalf';
 
--- This form of body is bound now, and leaves the caller's search_path to find the function by.
+-- This leaves the caller's search_path to find the function by, so every name is qualified.
 CREATE FUNCTION outbox.handler(function text, run_as name DEFAULT NULL,
                                timeout interval DEFAULT '30 s')
 RETURNS outbox.destination
-LANGUAGE sql STABLE
-RETURN outbox._admit_handler(pg_catalog.jsonb_build_object(
-    'routine', outbox._resolve_handler(function), 'run_as', run_as,
-    'timeout', extract(epoch FROM timeout)));
+LANGUAGE sql STABLE AS $$
+    SELECT outbox._admit_handler(pg_catalog.jsonb_build_object(
+        'routine', outbox._resolve_handler(function), 'run_as', run_as,
+        'timeout', extract(epoch FROM timeout)))
+$$;
 COMMENT ON FUNCTION outbox.handler IS
     'A destination: call f(outbox.message) in the database, with its effects exactly once.';
