@@ -28,7 +28,8 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
                    saga.execute, saga.admit, saga.record, saga.forget, saga.instances,
                    saga.history, saga.locks, saga.definitions, saga.diagram}'),
         ('monitor', '{outbox.status, outbox._status, outbox._parse, outbox.deliveries, outbox.wait,
-                      outbox.doctor, outbox.metrics, outbox.abilities, saga.definitions}'),
+                      outbox.doctor, outbox.metrics, outbox.abilities, saga.definitions,
+                      saga.diagram}'),
         ('admin', '{outbox.allow, outbox.disallow, outbox.capture, outbox.uncapture, outbox.adopt,
                     outbox.subscribe, outbox.unsubscribe, outbox.destination, outbox.http,
                     outbox.notify, outbox.postgres, outbox.pull, outbox.handler,
@@ -80,9 +81,14 @@ DECLARE
     privilege text;
 BEGIN
     PERFORM outbox._require(role, 'role'), outbox._require(abilities, 'abilities');
-    grantee := coalesce(grantee, role::text::regrole);
-    IF NOT EXISTS (SELECT FROM pg_roles WHERE oid = grantee) THEN
-        RAISE undefined_object USING MESSAGE = format('role "%s" does not exist', role);
+    -- As a regrole, a number would be taken for an OID, and "-" for PUBLIC.
+    IF grantee IS NULL AND role !~ '^(-|[0-9]+)$' THEN
+        grantee := to_regrole(role);
+    END IF;
+    IF grantee IS NULL THEN
+        RAISE undefined_object USING
+            MESSAGE = format('role "%s" does not exist', role),
+            HINT = 'Name a role, which may be a group. PUBLIC cannot have an ability.';
     END IF;
     SELECT a INTO unknown FROM unnest(named) a
     WHERE NOT EXISTS (SELECT FROM outbox._ability_objects() o WHERE o.ability = a);
