@@ -63,7 +63,8 @@ JOBS = {
     ],
     "saga": [
         """CREATE FUNCTION act(jsonb) RETURNS jsonb RETURN to_jsonb(saga.current());
-           SELECT saga.serve('kitchen.cook', 'act')""",
+           CREATE FUNCTION cook(jsonb) RETURNS jsonb RETURN $1;
+           SELECT saga.serve('kitchen.cook', 'cook')""",
         """SELECT saga.define('mine', ARRAY[
                saga.step('a', saga.call('act'), retry => outbox.backoff()),
                saga.parallel('both', saga.step('b', saga.sleep('0')),
@@ -147,7 +148,9 @@ def test_security_definer_functions_pin_search_path(db):
                    WHERE pronamespace = {OURS} AND prosecdef""")
     )
     assert "outbox.allow(name,text[])" in settings
-    assert [f for f, them in settings.items() if "search_path=pg_catalog, pg_temp" not in them] == []
+    assert [
+        f for f, them in settings.items() if "search_path=pg_catalog, pg_temp" not in them
+    ] == []
 
 
 @pytest.mark.parametrize("ability", ABILITIES)
@@ -282,5 +285,9 @@ def test_owners_dump_keeps_the_abilities(db):
 
     for role in "public", *ABILITIES:
         assert usable(copy, role) == usable(db, role)
-    for query in "TABLE outbox.abilities", "SELECT id FROM outbox.messages", "TABLE saga.definitions":
+    for query in (
+        "TABLE outbox.abilities",
+        "SELECT id FROM outbox.messages",
+        "TABLE saga.definitions",
+    ):
         assert set(copy.sql(query)) == set(db.sql(query)) != set()

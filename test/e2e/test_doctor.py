@@ -266,9 +266,7 @@ def test_monitoring_role_needs_nothing_more_and_sees_no_payload_or_secret(db, re
     )
     db.sql("""CREATE FUNCTION f(m outbox.message) RETURNS int RETURN (m.payload ->> 'key')::int;
               CREATE ROLE watcher LOGIN;
-              GRANT USAGE ON SCHEMA outbox TO watcher;
-              GRANT SELECT ON outbox.status TO watcher;
-              GRANT EXECUTE ON FUNCTION outbox.doctor, outbox.metrics, outbox._status TO watcher""")
+              SELECT outbox.allow('watcher', 'monitor')""")
     db.sql(f"SELECT outbox.subscribe('h', '*', outbox.handler('f'), retry => {NO_RETRY})")
     publish(db, "hush-payload")
     assert "hush-payload" in await_status(db, dead=1)["last_error"]

@@ -65,7 +65,7 @@ def test_step_cannot_leave_its_role(db, owner, way):
     [
         "INSERT INTO later VALUES (1)",
         "EXECUTE 'DECLARE c CURSOR WITH HOLD FOR SELECT note()'",
-        "CREATE TEMP VIEW noted AS SELECT note()",
+        "CREATE TEMP VIEW noted AS SELECT note()::text AS role",
     ],
 )
 def test_step_leaves_nothing_for_a_superusers_session_to_run(db, owner, leftover, become):
@@ -216,8 +216,7 @@ def test_role_neither_reads_nor_settles_nor_answers_anothers_work(db):
         "saga.history",
     ):
         assert token[-32:] not in str(other.sql(f"SELECT * FROM {source}")).replace("-", "")
-    with pytest.raises(errors.UndefinedObject):
-        other.sql("SELECT saga.reply(%s, true)", [token[:-32] + "0" * 32])
+    assert not other.one("SELECT saga.reply(%s, true)", [token[:-32] + "0" * 32])
 
     assert cook.one("SELECT saga.reply(%s, true)", [token])
     assert db.one("SELECT saga.wait(%s)", [instance]) == "completed"
@@ -242,7 +241,9 @@ def test_demoted_superusers_destination_loses_the_servers_identity(db):
 
 def test_owner_gets_only_the_secrets_of_its_own_database(make_server, receiver):
     server = make_server(start=False)
-    server.configure({"outbox_saga.secrets_directory": server.write_file("all/key", "shared").parent})
+    server.configure(
+        {"outbox_saga.secrets_directory": server.write_file("all/key", "shared").parent}
+    )
     server.start()
     db = server.create_database()
     owner = member(db, "landlord", "admin")

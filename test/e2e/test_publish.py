@@ -183,7 +183,7 @@ def test_spaces_around_a_topic_do_not_hide_it(db):
 def test_role_needs_only_the_documented_rights_to_publish(db):
     manual = (Path(__file__).parents[2] / "docs/publish.md").read_text()
     db.sql("CREATE ROLE app LOGIN")
-    db.sql(manual[manual.index("GRANT USAGE") :].split("```")[0])
+    db.sql(manual[manual.index("SELECT outbox.allow") :].split("```")[0])
     app = db.connect(user="app")
     for type_name in "text", "json", "jsonb":
         app.sql(f"SELECT outbox.publish('{type_name}', '1'::{type_name})")

@@ -193,3 +193,13 @@ def test_without_pg_cron_the_error_says_what_is_missing(server, call):
     db.sql(NAP)
     with pytest.raises(errors.ObjectNotInPrerequisiteState, match="shared_preload_libraries"):
         db.sql(f"SELECT {call}")
+
+
+def test_job_that_a_security_definer_function_declares_is_its_owners(db, home):
+    member(db, "ann")
+    db.sql(f"""CREATE FUNCTION declare_job() RETURNS void SECURITY DEFINER
+                   RETURN outbox.schedule('tick', '{YEARLY}', 'tick', '1'::json);
+               ALTER FUNCTION declare_job OWNER TO ann""")
+    db.sql("SELECT declare_job()")
+    db.sql("DROP FUNCTION declare_job")
+    assert jobs(home, "username") == [("ann",)]
