@@ -16,7 +16,8 @@ OURS = "ANY ('{outbox, inbox, saga}'::regnamespace[])"
 
 # Each object, and whether a role may use it.
 OBJECTS = f"""
-    SELECT oid::regprocedure::text, proname !~ '^_', has_function_privilege(%(role)s, oid, 'EXECUTE')
+    SELECT oid::regprocedure::text, proname !~ '^_',
+           has_function_privilege(%(role)s, oid, 'EXECUTE')
     FROM pg_proc WHERE pronamespace = {OURS}
     UNION ALL
     SELECT oid::regclass::text, relkind IN ('v', 'c') AND relname !~ '^_',
@@ -36,7 +37,8 @@ SETUP = """
     SELECT outbox.subscribe('feed', '*', outbox.pull()),
            saga.participant('kitchen', outbox.pull()),
            saga.define('nap', ARRAY[saga.step('nap', saga.sleep('1 h'))]);
-    SELECT saga.start('nap', key => 'k'), outbox.publish('first', '1'), outbox.publish('second', '2');
+    SELECT saga.start('nap', key => 'k'),
+           outbox.publish('first', '1'), outbox.publish('second', '2');
     CREATE TABLE known AS SELECT id, topic FROM outbox.pending();
     GRANT SELECT ON known TO PUBLIC"""
 FIRST = "(SELECT id FROM known WHERE topic = 'first')"
@@ -138,7 +140,8 @@ def test_every_public_object_belongs_to_an_ability(db):
 def test_no_ability_writes_a_table(db):
     member(db, "boss", "admin")
     writable = f"""SELECT oid::regclass::text FROM pg_class WHERE relnamespace = {OURS}
-                   AND has_table_privilege('boss', oid, 'INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER')"""
+                   AND has_table_privilege('boss', oid,
+                                           'INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER')"""
     assert db.column(writable) == []
 
 

@@ -30,7 +30,8 @@ def owner(db):
 
 
 def define(role, body):
-    role.sql(f"""CREATE FUNCTION act(jsonb) RETURNS void LANGUAGE plpgsql AS $$ BEGIN {body}; END $$;
+    role.sql(f"""CREATE FUNCTION act(jsonb) RETURNS void LANGUAGE plpgsql
+                     AS $$ BEGIN {body}; END $$;
                  SELECT saga.define('s', ARRAY[saga.step('a', saga.call('act'))])""")
 
 
@@ -72,7 +73,8 @@ def test_step_leaves_nothing_for_a_superusers_session_to_run(db, owner, leftover
     owner.sql("""
         CREATE TABLE noted (role name);
         CREATE TABLE later (n int);
-        CREATE FUNCTION note() RETURNS void BEGIN ATOMIC INSERT INTO noted VALUES (current_user); END;
+        CREATE FUNCTION note() RETURNS void
+            BEGIN ATOMIC INSERT INTO noted VALUES (current_user); END;
         CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN PERFORM note(); RETURN NULL; END';
         CREATE CONSTRAINT TRIGGER fire AFTER INSERT ON later DEFERRABLE INITIALLY DEFERRED
@@ -120,7 +122,8 @@ def test_code_that_a_superuser_runs_for_another_role_declares_as_that_role(db, o
     for declaration, refusal in DECLARATIONS.items():
         owner.sql(f"""
             DROP FUNCTION IF EXISTS plain, definer CASCADE;
-            CREATE FUNCTION plain() RETURNS int LANGUAGE sql AS $$ SELECT {declaration}; SELECT 1 $$;
+            CREATE FUNCTION plain() RETURNS int LANGUAGE sql
+                AS $$ SELECT {declaration}; SELECT 1 $$;
             CREATE FUNCTION definer() RETURNS int SECURITY DEFINER RETURN plain();
             CREATE MATERIALIZED VIEW report AS SELECT plain() WITH NO DATA""")
         for statement in "SELECT definer()", "REFRESH MATERIALIZED VIEW report":
@@ -161,7 +164,8 @@ def test_owners_search_path_gets_none_of_its_code_run(db, owner, receiver):
 
     subscribe(superuser, receiver.url)
     superuser.sql("""
-        SELECT outbox.subscribe('h', '*', outbox.handler('handle')), outbox.allow('landlord', 'saga'),
+        SELECT outbox.subscribe('h', '*', outbox.handler('handle')),
+               outbox.allow('landlord', 'saga'),
                saga.define('s', ARRAY[saga.step('a', saga.sleep('0'), only_if => '$.go == 1')])""")
     publish(superuser)
     assert superuser.one("SELECT outbox.wait('hook') AND outbox.wait('h')")
