@@ -48,6 +48,7 @@ typedef struct Capture
 static struct
 {
 	FullTransactionId transaction;
+	uint64 statement; /* logical replication truncates without one */
 	Oid relid;
 } truncated;
 
@@ -191,7 +192,7 @@ publish_insert(const Capture *capture, Relation rel, TupleTableSlot *row, HeapTu
 	write_change(&payload, capture, TRIGGER_EVENT_INSERT, NULL, row);
 	message =
 		finish_message(&payload, capture, TRIGGER_EVENT_INSERT, column_key(capture->key, row));
-	order_publish(&message, rel, NULL, version);
+	order_publish(&message, rel, NULL, version, false);
 }
 
 static void
@@ -203,7 +204,7 @@ publish_delete(const Capture *capture, Relation rel, TupleTableSlot *row, HeapTu
 	write_change(&payload, capture, TRIGGER_EVENT_DELETE, row, NULL);
 	message =
 		finish_message(&payload, capture, TRIGGER_EVENT_DELETE, column_key(capture->key, row));
-	order_publish(&message, rel, version, NULL);
+	order_publish(&message, rel, version, NULL, false);
 }
 
 static void
@@ -225,7 +226,7 @@ publish_update(const Capture *capture, TriggerData *trigger)
 	{
 		Message message = finish_message(&payload, capture, TRIGGER_EVENT_UPDATE, key);
 
-		order_publish(&message, rel, trigger->tg_trigtuple, trigger->tg_newtuple);
+		order_publish(&message, rel, trigger->tg_trigtuple, trigger->tg_newtuple, key_changed);
 	}
 }
 
@@ -278,9 +279,10 @@ publish_truncate(const Capture *capture, Relation rel, bool is_partition)
 		appendStringInfoChar(&payload, '}');
 	}
 	message = finish_message(&payload, capture, TRIGGER_EVENT_TRUNCATE, (Slice){0});
-	order_publish(&message, rel, NULL, NULL);
+	order_publish(&message, rel, NULL, NULL, false);
 
 	truncated.transaction = GetCurrentFullTransactionId();
+	truncated.statement = order_count_truncations();
 	truncated.relid = RelationGetRelid(rel);
 }
 
@@ -322,6 +324,7 @@ static bool
 was_truncated_from_above(Oid partition)
 {
 	return FullTransactionIdEquals(truncated.transaction, GetCurrentFullTransactionId()) &&
+		   truncated.statement == order_count_truncations() &&
 		   list_member_oid(get_partition_ancestors(partition), truncated.relid);
 }
 

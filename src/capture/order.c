@@ -13,7 +13,9 @@
  * An outer statement has a lower command ID than those inside it, though it may
  * write after them: think of a BEFORE INSERT trigger that deletes the row with
  * the same key.  But a version that is still current when we hear of it has
- * been overtaken by nothing, so its event simply ranks as of now.
+ * been overtaken by nothing, so its event simply ranks as of now.  The exception
+ * is a change of key, since an AFTER trigger may have reused the former key: it
+ * ranks as of the moment when its statement began to fire those triggers.
  */
 #include "postgres.h"
 
@@ -49,12 +51,17 @@ typedef struct Held
 	Tuplesortstate *sort;
 	TupleTableSlot *slot;
 	int64 arrivals;
+	CommandId highest; /* of the ranks */
 	SubTransactionId since;
 	bool broken; /* an error, such as a full disk, struck inside the sort */
 } Held;
 
 static Held *held;
 static int writers;
+static uint64 truncations;
+
+/* The highest rank that was held when the innermost writer began its present phase. */
+static CommandId phase_rank;
 
 static ExecutorRun_hook_type next_run;
 static ExecutorFinish_hook_type next_finish;
@@ -126,6 +133,7 @@ hold(const Message *message, CommandId rank)
 	StringInfoData line;
 	ResourceOwner caller;
 
+	held->highest = Max(held->highest, rank);
 	initStringInfo(&line);
 	message_write(&line, message);
 	slot->tts_values[HELD_RANK] = Int64GetDatum(rank);
@@ -186,51 +194,64 @@ is_heap(Relation rel)
 }
 
 static CommandId
-rank_change(Relation rel, HeapTuple old, HeapTuple new)
+rank_change(Relation rel, HeapTuple old, HeapTuple new, bool changes_key)
 {
 	/* What COPY FREEZE wrote keeps no command ID, but its table was empty before. */
 	if (is_heap(rel) && new && !is_current_version(rel, new))
 		return HeapTupleHeaderXminFrozen(new->t_data) ? FirstCommandId
 													  : HeapTupleHeaderGetCmin(new->t_data);
+	if (is_heap(rel) && new && changes_key)
+		return Max(HeapTupleHeaderGetCmin(new->t_data), phase_rank);
 	if (is_heap(rel) && old && !new)
 		return HeapTupleHeaderGetCmax(old->t_data);
 	return GetCurrentCommandId(false);
 }
 
-/* Only the first change to another transaction's version has nothing before it for sure. */
+/* Only a change to another transaction's version, under its key, has nothing before it for sure. */
 static bool
-may_have_overtaken(Relation rel, HeapTuple old)
+may_have_overtaken(Relation rel, HeapTuple old, bool changes_key)
 {
 	return writers > 1 && is_heap(rel) &&
-		   (!old || TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetRawXmin(old->t_data)));
+		   (!old || changes_key ||
+			TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetRawXmin(old->t_data)));
 }
 
 void
-order_publish(const Message *message, Relation rel, HeapTuple old, HeapTuple new)
+order_publish(const Message *message, Relation rel, HeapTuple old, HeapTuple new, bool changes_key)
 {
-	if (held == NULL && may_have_overtaken(rel, old))
+	if (held == NULL && may_have_overtaken(rel, old, changes_key))
 		start_holding();
 
 	if (held)
-		hold(message, rank_change(rel, old, new));
+		hold(message, rank_change(rel, old, new, changes_key));
 	else
 		buffer_append(message);
+}
+
+uint64
+order_count_truncations(void)
+{
+	return truncations;
 }
 
 /* Run "call", counted as a writer if it is one. */
 #define COUNTING_WRITER(writes, call)                                                              \
 	do                                                                                             \
 	{                                                                                              \
+		CommandId outer_rank = phase_rank;                                                         \
+                                                                                                   \
 		if (!(writes))                                                                             \
 		{                                                                                          \
 			call;                                                                                  \
 			break;                                                                                 \
 		}                                                                                          \
+		phase_rank = held ? held->highest : FirstCommandId;                                        \
 		writers++;                                                                                 \
 		PG_TRY();                                                                                  \
 		call;                                                                                      \
 		PG_FINALLY();                                                                              \
 		writers--;                                                                                 \
+		phase_rank = outer_rank;                                                                   \
 		PG_END_TRY();                                                                              \
 	} while (0)
 
@@ -264,6 +285,7 @@ process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 	bool writes =
 		IsA(planned->utilityStmt, CopyStmt) && ((CopyStmt *) planned->utilityStmt)->is_from;
 
+	truncations += IsA(planned->utilityStmt, TruncateStmt);
 	COUNTING_WRITER(writes, (next_utility ? next_utility : standard_ProcessUtility)(
 								planned, query, read_only_tree, context, params, environment, dest,
 								completion));

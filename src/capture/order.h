@@ -13,6 +13,10 @@
 extern void order_init(void);
 
 /* Publish a change from one version of a row to another.  Either or both may be NULL. */
-extern void order_publish(const Message *message, Relation rel, HeapTuple old, HeapTuple new);
+extern void order_publish(const Message *message, Relation rel, HeapTuple old, HeapTuple new,
+						  bool changes_key);
+
+/* How many TRUNCATE statements this session has begun. */
+extern uint64 order_count_truncations(void);
 
 #endif

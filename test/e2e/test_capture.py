@@ -189,6 +189,17 @@ def test_a_cancel_during_the_condition_still_ends_the_statement(orders):
         orders.connect(options="-c statement_timeout=200").sql("INSERT INTO orders VALUES (1)")
 
 
+def test_a_condition_takes_no_transaction_ids(orders):
+    orders.sql("SELECT outbox.capture('orders', condition => '1 / (id % 3) = 0')")
+    with orders.transaction():
+        orders.sql("INSERT INTO orders SELECT generate_series(1, 3000)")
+        own = orders.one("SELECT pg_current_xact_id()::text::bigint")
+    assert len(events(orders)) == 2000
+
+    # Other processes take a few.  The server's cache of subtransactions holds 64.
+    assert orders.one("SELECT pg_current_xact_id()::text::bigint") - own < 64
+
+
 def test_condition_follows_a_partition_whose_columns_differ(sales):
     sales.sql("""SELECT outbox.capture('sales', condition => 'total > coalesce(old.total, 5)');
                  CREATE TABLE sales_us (total int, region text NOT NULL, id int NOT NULL);
@@ -350,6 +361,13 @@ def test_a_truncated_partition_tells_its_bounds_unless_they_are_left_out(sales):
         "((region IS NOT NULL) AND (region = 'eu'::text))",
         None,
     ]
+
+
+def test_a_partition_that_is_refilled_unseen_is_truncated_anew(sales):
+    sales.sql("SELECT outbox.capture('sales', operations => '{truncate}')")
+    sales.sql("TRUNCATE sales; INSERT INTO sales VALUES (1, 'eu'); TRUNCATE sales_eu")
+    partitions = sales.column("SELECT payload#>>'{partition,table}' FROM outbox.messages")
+    assert partitions == [None, "sales_eu"]
 
 
 @pytest.mark.parametrize(("first", "second"), [("sales", "sales_eu"), ("sales_eu", "sales")])

@@ -63,6 +63,24 @@ def t(db):
             id="a deleted key comes back",
         ),
         pytest.param(
+            "AFTER DELETE ON t FOR EACH ROW",
+            "UPDATE t SET id = OLD.id WHERE id = 3",
+            "DELETE FROM t WHERE id = 1",
+            id="another row takes a deleted key",
+        ),
+        pytest.param(
+            "AFTER UPDATE ON t FOR EACH ROW",
+            "INSERT INTO t VALUES (OLD.id, NEW.id)",
+            "UPDATE t SET id = id + 10",
+            id="a new row takes a former key",
+        ),
+        pytest.param(
+            "BEFORE UPDATE ON t FOR EACH ROW",
+            "UPDATE t SET id = id + 10 WHERE id = NEW.id",
+            "UPDATE t SET id = 2 WHERE id = 1",
+            id="a row makes way for a changed key",
+        ),
+        pytest.param(
             "BEFORE INSERT ON t FOR EACH ROW",
             "UPDATE t SET n = -1 WHERE id = NEW.id; DELETE FROM t WHERE id = NEW.id",
             "INSERT INTO t VALUES (1, 7), (4, 7), (4, 8)",
