@@ -67,6 +67,17 @@ parse_template(Relation rel, const char *template)
 	return options;
 }
 
+/* Hibernate maps @Lob to such a column, and subscribers would get nothing but its number. */
+static void
+refuse_large_object(Relation rel, const char *payload)
+{
+	if (column_find(RelationGetDescr(rel), payload, false)->base_type == OIDOID)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("cannot take the payload from column \"%s\" of type oid", payload),
+				errdetail("It holds a reference to a large object, and not its content."),
+				errhint("Store the payload as text or jsonb."));
+}
+
 static List *
 read_options(FunctionCallInfo fcinfo, Relation rel)
 {
@@ -75,6 +86,7 @@ read_options(FunctionCallInfo fcinfo, Relation rel)
 
 	options =
 		add_column(options, OPTION_PAYLOAD, rel, arguments_require(fcinfo, ARG_PAYLOAD, "payload"));
+	refuse_large_object(rel, options_value(llast(options), OPTION_PAYLOAD));
 	if (!PG_ARGISNULL(ARG_KEY))
 		options = add_column(options, OPTION_KEY, rel, PG_GETARG_DATUM(ARG_KEY));
 	if (!PG_ARGISNULL(ARG_ID))
@@ -111,16 +123,18 @@ find_order_column(Relation rel)
 	return NULL;
 }
 
-/* The line break ends any comment in the condition. */
+/* The line break ends any comment in the condition.  Children by INHERITS are not adopted. */
 static char *
 backfill_query(Relation rel, const char *condition)
 {
 	const char *column = find_order_column(rel);
 
-	return psprintf("SELECT * FROM %s WHERE (%s\n) ORDER BY %s%s pg_catalog.age(xmin) DESC, ctid",
-					quote_qualified_identifier(get_namespace_name(RelationGetNamespace(rel)),
-											   RelationGetRelationName(rel)),
-					condition, column ? quote_identifier(column) : "", column ? "," : "");
+	return psprintf(
+		"SELECT * FROM %s %s WHERE (%s\n) ORDER BY %s%s pg_catalog.age(xmin) DESC, ctid",
+		rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ? "" : "ONLY",
+		quote_qualified_identifier(get_namespace_name(RelationGetNamespace(rel)),
+								   RelationGetRelationName(rel)),
+		condition, column ? quote_identifier(column) : "", column ? "," : "");
 }
 
 static void

@@ -195,6 +195,8 @@ delete_row(Relation rel, TupleTableSlot *row)
 {
 	TM_FailureData failure;
 
+	if (!table_tuple_satisfies_snapshot(rel, row, SnapshotSelf))
+		return;
 	CommandCounterIncrement();
 	table_tuple_delete(rel, &row->tts_tid, GetCurrentCommandId(true), SnapshotSelf, InvalidSnapshot,
 					   true, &failure, false);

@@ -69,6 +69,17 @@ def test_unsent_rows_are_backfilled_once_and_in_order(polled):
     ]
 
 
+def test_the_backfill_takes_partitions_but_not_children_that_inherit(polled):
+    polled.sql("""
+        CREATE TABLE archive () INHERITS (events);
+        INSERT INTO archive (payload) VALUES ('1'); INSERT INTO events (payload) VALUES ('2');
+        CREATE TABLE parts (payload jsonb) PARTITION BY LIST (payload);
+        CREATE TABLE part PARTITION OF parts DEFAULT; INSERT INTO parts VALUES ('3');
+        SELECT outbox.adopt('events', 'e', backfill => 'true');
+        SELECT outbox.adopt('parts', 'e', backfill => 'true')""")
+    assert payloads(polled) == [2, 3]
+
+
 def test_a_backfill_without_a_counter_follows_the_order_of_writing(debezium):
     for i in range(20):
         debezium.sql("INSERT INTO outboxevent (payload) VALUES (%s)", [str(i)])
@@ -91,6 +102,26 @@ def test_rows_need_not_be_kept(polled):
     polled.sql("WITH e AS (INSERT INTO events (payload) VALUES ('3')) SELECT")
     assert payloads(polled) == [1, 2, 3]
     assert polled.sql("TABLE events") == []
+
+
+@pytest.mark.parametrize(
+    ("change", "left"), [("UPDATE events SET status = 1", [1]), ("DELETE FROM events", [])]
+)
+def test_a_row_that_an_earlier_trigger_has_changed_is_left_alone(polled, change, left):
+    polled.sql(f"""
+        SELECT outbox.adopt('events', 'e', keep_rows => false);
+        CREATE FUNCTION mark() RETURNS trigger LANGUAGE plpgsql
+            AS $$BEGIN {change}; RETURN NULL; END$$;
+        CREATE TRIGGER mark AFTER INSERT ON events FOR EACH ROW EXECUTE FUNCTION mark();
+        INSERT INTO events (payload) VALUES ('1')""")
+    assert payloads(polled) == [1]
+    assert polled.column("SELECT status FROM events") == left
+
+
+def test_a_large_object_is_refused_as_the_payload(db):
+    db.sql("CREATE TABLE entity (payload oid)")
+    with pytest.raises(errors.DatatypeMismatch, match="large object"):
+        db.sql("SELECT outbox.adopt('entity', 'e')")
 
 
 def test_rows_that_may_be_referenced_are_kept(polled):
