@@ -10,7 +10,6 @@
 
 #include <netdb.h>
 
-#include "storage/fd.h"
 #include "utils/timestamp.h"
 
 #include "common/networks.h"
@@ -43,7 +42,7 @@ dial_hang_up(Dial *dial)
 		if (dial->socket != PGINVALID_SOCKET)
 			sockets_forget(dial->socket);
 		PQfinish(dial->conn);
-		ReleaseExternalFD();
+		transfer_return_descriptor();
 		dial->conn = NULL;
 	}
 }
@@ -127,11 +126,11 @@ connect_to_address(Dial *dial)
 	dial->phase = "connect";
 	if (dial_is_denied(dial))
 		give_up_on_address(dial, "the address is in outbox_saga.denied_networks", false);
-	else if (!AcquireExternalFD())
+	else if (!transfer_borrow_descriptor())
 		give_up_on_address(dial, "could not open a socket", false);
 	else if ((dial->conn = conninfo_connect(dial->conninfo, &dial->host)) == NULL)
 	{
-		ReleaseExternalFD();
+		transfer_return_descriptor();
 		give_up_on_address(dial, "out of memory", false);
 	}
 	else

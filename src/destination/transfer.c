@@ -39,6 +39,10 @@ static dlist_head ending = DLIST_STATIC_INIT(ending);
 static bool *own_sockets;
 static int nown_sockets;
 
+/* Of the budget: what libcurl has open, and what others have borrowed. */
+static int sockets_open;
+static int sockets_lent;
+
 static bool signals_blocked;
 static sigset_t usual_signals;
 
@@ -78,6 +82,7 @@ remember_socket(curl_socket_t fd)
 		nown_sockets = count;
 	}
 	own_sockets[fd] = true;
+	sockets_open++;
 	return true;
 }
 
@@ -144,6 +149,7 @@ static int
 close_socket(void *arg, curl_socket_t fd)
 {
 	own_sockets[fd] = false;
+	sockets_open--;
 	sockets_forget(fd);
 	ReleaseExternalFD();
 	return close(fd);
@@ -192,6 +198,21 @@ must_have(CURL *easy)
 	return easy;
 }
 
+static long
+connection_limit(void)
+{
+	return Max(sockets_budget() - sockets_lent, 1);
+}
+
+static void
+limit_connections(void)
+{
+	if (multi == NULL)
+		return;
+	curl_multi_setopt(multi, CURLMOPT_MAXCONNECTS, connection_limit());
+	curl_multi_setopt(multi, CURLMOPT_MAX_TOTAL_CONNECTIONS, connection_limit());
+}
+
 static void
 start_libcurl(void)
 {
@@ -200,8 +221,7 @@ start_libcurl(void)
 
 	curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
 	curl_multi_setopt(multi, CURLMOPT_TIMERFUNCTION, set_timer);
-	curl_multi_setopt(multi, CURLMOPT_MAXCONNECTS, (long) sockets_budget());
-	curl_multi_setopt(multi, CURLMOPT_MAX_TOTAL_CONNECTIONS, (long) sockets_budget());
+	limit_connections();
 }
 
 static void
@@ -393,4 +413,46 @@ transfer_end_soon(Transfer *transfer)
 {
 	transfer->end_at = GetCurrentTimestamp() + LAST_MOMENT;
 	dlist_push_tail(&ending, &transfer->node);
+}
+
+/*
+ * libcurl has no call for this, but does it when a transfer wants a connection
+ * past the limit.  That transfer is refused a socket, and so reaches nothing.
+ */
+static void
+close_idle_connection(void)
+{
+	Transfer decoy = {0};
+
+	transfer_create(&decoy);
+	curl_easy_setopt(decoy.easy, CURLOPT_URL, "http://127.0.0.1/");
+	curl_easy_setopt(decoy.easy, CURLOPT_FRESH_CONNECT, 1L);
+	curl_easy_setopt(decoy.easy, CURLOPT_OPENSOCKETFUNCTION, refuse_socket);
+	transfer_start(&decoy);
+	act(CURL_SOCKET_TIMEOUT, 0);
+	leave_loop(&decoy);
+	curl_easy_cleanup(decoy.easy);
+
+	/* Other transfers may have ended meanwhile. */
+	timer = 0;
+}
+
+bool
+transfer_borrow_descriptor(void)
+{
+	if (sockets_open >= connection_limit())
+		close_idle_connection();
+	if (!AcquireExternalFD())
+		return false;
+	sockets_lent++;
+	limit_connections();
+	return true;
+}
+
+void
+transfer_return_descriptor(void)
+{
+	ReleaseExternalFD();
+	sockets_lent--;
+	limit_connections();
 }

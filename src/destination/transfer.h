@@ -62,6 +62,10 @@ extern void transfer_cancel(Transfer *transfer);
 /* What matters has come: wait only a moment for the rest.  For use in a callback. */
 extern void transfer_end_soon(Transfer *transfer);
 
+/* AcquireExternalFD() for a socket that is not libcurl's, whose idle connections make room. */
+extern bool transfer_borrow_descriptor(void);
+extern void transfer_return_descriptor(void);
+
 /* Run what is due, and return when the next thing is. */
 extern TimestampTz transfer_pump(TimestampTz now);
 

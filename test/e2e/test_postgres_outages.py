@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+import webhooks
 from harness import wait_until
 from peers import connections, received, subscribe
 from webhooks import (
@@ -156,3 +157,28 @@ def test_denied_address_is_not_connected_to(db, far):
     publish(db)
     assert wait_unavailable(db) == "connect: the address is in outbox_saga.denied_networks"
     assert received(far) == []
+
+
+def test_idle_http_connections_make_room(make_server, make_receiver):
+    server = make_server({"max_files_per_process": 160})
+    db, far = server.create_database(), server.create_database()
+    receivers = [make_receiver() for _ in range(45)]
+    with db.transaction():
+        for receiver in receivers:
+            webhooks.subscribe(db, receiver.url, name=receiver.url, topics="web")
+    publish(db, topic="web")
+    for receiver in receivers:
+        wait_delivered(db, receiver.url)
+
+    subscribe(db, f"dbname={far.name}", batch_size=1, concurrency=12)
+    with far.transaction():
+        far.sql("LOCK inbox.seen")
+        db.sql("SELECT outbox.publish('t', '{}') FROM generate_series(1, 12)")
+        waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+        wait_until(lambda: db.one(waiting) == 12, describe=lambda: webhooks.status(db))
+    wait_delivered(db)
+
+    publish(db, topic="web")
+    for receiver in receivers:
+        receiver.wait_for(2)
+    assert "unavailable" not in server.log()
