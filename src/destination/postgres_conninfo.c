@@ -325,6 +325,17 @@ is_one_reference(const char *source)
 	return secrets_is_reference(source) && strchr(source, '}') == source + strlen(source) - 1;
 }
 
+/* After a slash in a URI's password, libpq takes the rest for the database, which is shown. */
+static bool
+has_login_in_path(const char *source)
+{
+	const char *path = strstr(source, "://");
+
+	if (path == NULL || memchr(source, '=', path - source) || !(path = strchr(path + 3, '/')))
+		return false;
+	return path[strcspn(path, "@?")] == '@';
+}
+
 static void
 fill_in_secrets(Conninfo *conninfo)
 {
@@ -391,6 +402,11 @@ conninfo_create(JsonbContainer *options, bool dry_run)
 	/* In a string that is wrong, any word may be a piece of the password. */
 	if (is_secret || strstr(source, "password") || strchr(source, '@'))
 		note_sensitive(conninfo, source);
+	if (has_login_in_path(source))
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid connection string: the URI has \"@\" after \"/\""),
+			errhint("Write \"/\" in a password as %%2F, and \"@\" in a database's name as %%40."));
 	conninfo->settings = parse(source, &error);
 	if (error)
 		refuse(conninfo, error,

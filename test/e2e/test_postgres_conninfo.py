@@ -175,3 +175,10 @@ def test_tls_verifies_the_far_end(db, make_server):
     subscribe(db, conninfo + str(server.write_file("ca.pem", authority.cert_pem.bytes())))
     wait_delivered(db)
     assert far.one("SELECT count(*) FROM outbox.messages") == 1
+
+
+@pytest.mark.parametrize("password", ["/hush", "12/hush", "hush/hush"])
+def test_a_slash_does_not_turn_a_password_into_the_name_of_a_database(db, password):
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="%2F") as raised:
+        db.sql("SELECT outbox.postgres(%s)", [f"postgresql://app:{password}@127.0.0.1/kitchen"])
+    assert "hush" not in str(raised.value)
