@@ -208,3 +208,13 @@ json_unquote(Slice json)
 	JsonbExtractScalar(&json_parse(json)->root, &string);
 	return json_value_text(&string);
 }
+
+bool
+json_is_media_type(Slice content_type)
+{
+	char *type = content_type.data ? slice_to_cstring(content_type) : "";
+	size_t len = strcspn(type, "; \t");
+
+	return len >= 5 && (pg_strncasecmp(type + len - 5, "/json", 5) == 0 ||
+						pg_strncasecmp(type + len - 5, "+json", 5) == 0);
+}

@@ -33,4 +33,7 @@ extern Slice json_value_text(JsonbValue *value);
 /* The same, from valid JSON text. */
 extern Slice json_unquote(Slice json);
 
+/* Is it one such as application/json or application/problem+json; charset=utf-8? */
+extern bool json_is_media_type(Slice content_type);
+
 #endif

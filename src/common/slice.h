@@ -99,4 +99,12 @@ slice_append(StringInfo out, Slice slice)
 		appendBinaryStringInfo(out, slice.data, slice.len);
 }
 
+/* Raises if it is not base64. */
+static inline Slice
+slice_decode_base64(Slice encoded)
+{
+	return slice_of_text(DatumGetByteaPP(
+		DirectFunctionCall2(binary_decode, slice_to_text(encoded), CStringGetTextDatum("base64"))));
+}
+
 #endif

@@ -248,12 +248,10 @@ set_headers(Endpoint *endpoint, JsonbValue *given, bool is_signed)
 	count = given ? add_given_headers(endpoint, given, is_signed, names) : 0;
 
 	endpoint->has_own_idempotency_key = is_among("Idempotency-Key", names, count);
+	endpoint->has_own_content_type = is_among("Content-Type", names, count);
 	if (!is_among("User-Agent", names, count))
 		format_add_header(&endpoint->headers, "User-Agent",
 						  slice_of_cstring("outbox_saga/" OUTBOX_SAGA_VERSION));
-	if (!is_among("Content-Type", names, count))
-		format_add_header(&endpoint->headers, "Content-Type",
-						  slice_of_cstring(format_content_type(endpoint->format)));
 }
 
 /* NULL if a dry run cannot know it. */

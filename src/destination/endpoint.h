@@ -29,6 +29,7 @@ typedef struct Endpoint
 	struct curl_slist *headers; /* those that all requests have alike */
 	List *header_templates;
 	bool has_own_idempotency_key;
+	bool has_own_content_type;
 
 	/* All that a receiver might echo and an error must not show, placeholders aside. */
 	StringInfoData sensitive;

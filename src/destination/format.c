@@ -50,10 +50,30 @@ format_choose(const char *name, int batch_size)
 			errhint("Use \"structured\", \"binary\" or \"form\"."));
 }
 
-const char *
-format_content_type(Format format)
+/* What the inbox has kept of a received event, as plain text; no data if there is none. */
+static Slice
+received(const Message *message, const char *attribute)
 {
-	return formats[format].content_type;
+	return message->origin == MESSAGE_RECEIVED ? attributes_text(message->attributes, attribute)
+											   : (Slice){0};
+}
+
+Slice
+format_content_type(Format format, const Message *message)
+{
+	Slice given;
+	StringInfoData type;
+
+	if (format != FORMAT_BINARY)
+		return slice_of_cstring(formats[format].content_type);
+	given = received(message, ATTRIBUTE_RECEIVED_CONTENT_TYPE);
+	if (given.data == NULL)
+		return slice_of_cstring(received(message, ATTRIBUTE_RECEIVED_ENCODING).data
+									? "application/octet-stream"
+									: formats[format].content_type);
+	initStringInfo(&type);
+	percent_encode(&type, envelope_to_utf8(given), PERCENT_HEADER);
+	return slice_of_buffer(&type);
 }
 
 static Body
@@ -160,11 +180,25 @@ form_body(Slice payload)
 	return whole(slice_of_buffer(&out));
 }
 
+/* Received data that is not JSON is stored as a JSON string, and leaves as it came. */
+static Slice
+binary_body(const Message *message)
+{
+	Slice type = received(message, ATTRIBUTE_RECEIVED_CONTENT_TYPE);
+	Slice data = message->payload;
+
+	if (data.data[0] == '"' && received(message, ATTRIBUTE_RECEIVED_ENCODING).data)
+		return slice_decode_base64(json_unquote(data));
+	if (type.data && !json_is_media_type(type))
+		data = slice_is(data, "null") ? slice_of_cstring("") : json_unquote(data);
+	return envelope_to_utf8(data);
+}
+
 Body
 format_body(Format format, const Shipment *shipment)
 {
 	if (format == FORMAT_BINARY)
-		return whole(envelope_to_utf8(shipment->messages[0]->payload));
+		return whole(binary_body(shipment->messages[0]));
 	if (format == FORMAT_FORM)
 		return form_body(shipment->messages[0]->payload);
 	return events_body(shipment, format == FORMAT_BATCH);
@@ -200,10 +234,21 @@ add_attribute(struct curl_slist **headers, const char *name, Slice value, String
 	add_buffered(headers, name, buffer);
 }
 
+/* Does the request have this attribute's content in the place that it was received in? */
+static bool
+is_put_back(Format format, const Message *message, Slice name)
+{
+	return message->origin == MESSAGE_RECEIVED &&
+		   (slice_is(name, ATTRIBUTE_RECEIVED_ID) || slice_is(name, ATTRIBUTE_RECEIVED_SEQUENCE) ||
+			(format == FORMAT_BINARY && (slice_is(name, ATTRIBUTE_RECEIVED_CONTENT_TYPE) ||
+										 slice_is(name, ATTRIBUTE_RECEIVED_ENCODING))));
+}
+
 void
-format_add_attributes(struct curl_slist **headers, const Message *message)
+format_add_attributes(struct curl_slist **headers, Format format, const Message *message)
 {
 	Slice attributes = message->attributes;
+	Slice sequence = received(message, ATTRIBUTE_RECEIVED_SEQUENCE);
 	char id[ID_TEXT_LEN];
 	StringInfoData buffer;
 	Slice name;
@@ -211,11 +256,15 @@ format_add_attributes(struct curl_slist **headers, const Message *message)
 
 	initStringInfo(&buffer);
 	while (attributes_next(&attributes, &name, &json))
-		add_attribute(headers, psprintf("ce-%.*s", name.len, name.data), json_unquote(json),
-					  &buffer);
+		if (!is_put_back(format, message, name))
+			add_attribute(headers, psprintf("ce-%.*s", name.len, name.data), json_unquote(json),
+						  &buffer);
 	if (message->key.data)
 		add_attribute(headers, "ce-partitionkey", message->key, &buffer);
-	envelope_write_sequence(&buffer, message->seq);
+	if (sequence.data)
+		percent_encode(&buffer, envelope_to_utf8(sequence), PERCENT_CLOUDEVENTS);
+	else
+		envelope_write_sequence(&buffer, message->seq);
 	add_buffered(headers, "ce-sequence", &buffer);
 	envelope_write_time(&buffer, message->created_at);
 	add_buffered(headers, "ce-time", &buffer);

@@ -25,7 +25,6 @@ typedef struct Body
 } Body;
 
 extern Format format_choose(const char *name, int batch_size);
-extern const char *format_content_type(Format format);
 
 /* Does this format put the event's attributes in ce- headers? */
 static inline bool
@@ -36,7 +35,9 @@ format_has_headers(Format format)
 
 /* These raise if a message has no such form. */
 extern Body format_body(Format format, const Shipment *shipment);
-extern void format_add_attributes(struct curl_slist **headers, const Message *message);
+extern Slice format_content_type(Format format, const Message *message);
+extern void format_add_attributes(struct curl_slist **headers, Format format,
+								  const Message *message);
 
 /* What a receiver may tell repeats by: ID_TEXT_LEN characters, with no terminator. */
 extern void format_identify(const Shipment *shipment, char *out);

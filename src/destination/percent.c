@@ -12,10 +12,10 @@ static inline bool
 stays(unsigned char c, PercentSet set)
 {
 	if (c <= ' ' || c > '~')
-		return false;
+		return c == ' ' && set == PERCENT_HEADER;
 	if (set == PERCENT_COMPONENT)
 		return isalnum(c) || c == '-' || c == '.' || c == '_' || c == '~';
-	return set == PERCENT_URL || (c != '"' && c != '%');
+	return set != PERCENT_CLOUDEVENTS || (c != '"' && c != '%');
 }
 
 void

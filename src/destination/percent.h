@@ -7,10 +7,11 @@
 
 #include "common/slice.h"
 
-/* What is encoded.  Spaces, control characters and all beyond ASCII always are. */
+/* What is encoded.  Control characters and all beyond ASCII always are. */
 typedef enum PercentSet
 {
-	PERCENT_URL,		 /* nothing else: the text has a URL's own punctuation */
+	PERCENT_HEADER,		 /* nothing else */
+	PERCENT_URL,		 /* also spaces: the text has a URL's own punctuation */
 	PERCENT_CLOUDEVENTS, /* also '"' and '%', for a ce- header */
 	PERCENT_COMPONENT,	 /* all but letters, digits and "-._~" */
 } PercentSet;

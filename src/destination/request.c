@@ -215,7 +215,9 @@ compose(Request *request)
 	if (endpoint->url->placeholders || endpoint->header_templates)
 		fill_in_templates(request, &headers);
 	if (format_has_headers(endpoint->format))
-		format_add_attributes(&headers, first);
+		format_add_attributes(&headers, endpoint->format, first);
+	if (!endpoint->has_own_content_type)
+		format_add_header(&headers, "Content-Type", format_content_type(endpoint->format, first));
 	request->body = format_body(endpoint->format, request->shipment);
 
 	format_identify(request->shipment, id);

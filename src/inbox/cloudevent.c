@@ -267,17 +267,6 @@ parse_time(Slice given)
 			errhint("Write it as in RFC 3339: \"2026-04-05T17:31:00Z\"."));
 }
 
-/* Is it a media type such as application/json or application/problem+json; charset=utf-8? */
-static bool
-means_json(Slice content_type)
-{
-	char *type = content_type.data ? slice_to_cstring(content_type) : "";
-	size_t len = strcspn(type, "; \t");
-
-	return len >= 5 && (pg_strncasecmp(type + len - 5, "/json", 5) == 0 ||
-						pg_strncasecmp(type + len - 5, "+json", 5) == 0);
-}
-
 static Slice
 write_payload(JsonbValue *data)
 {
@@ -324,9 +313,8 @@ read_base64(Reader *reader, Slice encoded, Slice content_type)
 	Slice bytes;
 
 	error_context_stack = &context;
-	bytes = slice_of_text(DatumGetByteaPP(
-		DirectFunctionCall2(binary_decode, slice_to_text(encoded), CStringGetTextDatum("base64"))));
-	if (!means_json(content_type))
+	bytes = slice_decode_base64(encoded);
+	if (!json_is_media_type(content_type))
 	{
 		*data = string_value(encoded);
 		reader->is_base64 = true;

@@ -129,6 +129,25 @@ def test_binary_format_forwards_the_senders_id(db, receiver):
     assert receiver.wait_for(1)[0].headers["ce-id"] == "order%207%0D%0A"
 
 
+def test_binary_format_forwards_data_as_it_came(db, receiver):
+    subscribe(db, receiver, http="format => 'binary'", more="forward => true")
+    problem, text = "application/problem+json", "text/plain; charset=utf-8"
+    cases = [
+        ({"data": "a"}, "application/json", b'"a"'),
+        ({"datacontenttype": problem, "data": "a"}, problem, b'"a"'),
+        ({"datacontenttype": text, "data": 'é "a"\n'}, text, 'é "a"\n'.encode()),
+        ({"datacontenttype": text}, text, b""),
+        ({"datacontenttype": "image/png", "data_base64": "AP8="}, "image/png", b"\0\xff"),
+        ({"data_base64": "AP8="}, "application/octet-stream", b"\0\xff"),
+        ({"datacontenttype": "a/b\r\nX: 1", "data": "a"}, "a/b%0D%0AX: 1", b"a"),
+    ]
+    receive(db, [event(partitionkey="k", sequence="7", **members) for members, _, _ in cases])
+    requests = receiver.wait_for(len(cases))
+    assert [(r.headers["content-type"], r.body) for r in requests] == [case[1:] for case in cases]
+    assert {r.headers["ce-sequence"] for r in requests} == {"7"}
+    assert [name for r in requests for name in r.headers if "received" in name] == []
+
+
 def test_sender_cannot_set_what_is_put_back_on_forwarding(db, receiver):
     subscribe(db, receiver, more="forward => true")
     sent = event(receivedid="other", receivedencoding="base64", data={"a": 1})
