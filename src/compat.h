@@ -17,6 +17,8 @@
 #define compat_guc_malloc(size) guc_malloc(LOG, size)
 #define compat_may_set_role(member, role) member_can_set_role(member, role)
 #define compat_owns_database(database, role) object_ownercheck(DatabaseRelationId, database, role)
+#define compat_owns_extension(extension, role)                                                     \
+	object_ownercheck(ExtensionRelationId, extension, role)
 #define compat_heap_update(rel, tid, tuple)                                                        \
 	simple_heap_update(rel, tid, tuple, &(TU_UpdateIndexes) {TU_None})
 #define compat_index_ignores_hot(index) ((index)->rd_indam->amsummarizing)
@@ -28,6 +30,7 @@
 #define compat_guc_malloc(size) malloc(size)
 #define compat_may_set_role(member, role) is_member_of_role(member, role)
 #define compat_owns_database(database, role) pg_database_ownercheck(database, role)
+#define compat_owns_extension(extension, role) pg_extension_ownercheck(extension, role)
 #define compat_heap_update(rel, tid, tuple) simple_heap_update(rel, tid, tuple)
 #define compat_index_ignores_hot(index) false
 #define compat_relation_locator(rel) ((rel)->rd_node)

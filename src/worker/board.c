@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/twophase.h"
 #include "miscadmin.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
@@ -15,6 +16,7 @@
 #define BOARD_NAME "outbox_saga"
 
 Board *board = NULL;
+HTAB *board_prepared = NULL;
 
 static shmem_request_hook_type next_request_hook;
 static shmem_startup_hook_type next_startup_hook;
@@ -27,18 +29,26 @@ board_size(void)
 	return add_size(offsetof(Board, seats), mul_size(max_worker_processes, sizeof(Seat)));
 }
 
+static int
+prepared_entries(void)
+{
+	return Max(max_prepared_xacts, 1);
+}
+
 static void
 request_memory(void)
 {
 	if (next_request_hook)
 		next_request_hook();
 	RequestAddinShmemSpace(board_size());
+	RequestAddinShmemSpace(hash_estimate_size(prepared_entries(), sizeof(Prepared)));
 	RequestNamedLWLockTranche(BOARD_NAME, 1);
 }
 
 static void
 attach_memory(void)
 {
+	HASHCTL by_gid = {.keysize = GIDSIZE, .entrysize = sizeof(Prepared)};
 	bool found;
 
 	if (next_startup_hook)
@@ -56,6 +66,8 @@ attach_memory(void)
 		for (int i = 0; i < BOARD_POSTS; i++)
 			pg_atomic_init_u32(&board->posts[i].signalled, 0);
 	}
+	board_prepared = ShmemInitHash(BOARD_NAME " prepared", prepared_entries(), prepared_entries(),
+								   &by_gid, HASH_ELEM | HASH_STRINGS | HASH_FIXED_SIZE);
 	LWLockRelease(AddinShmemInitLock);
 }
 

@@ -14,16 +14,19 @@
 #ifndef OUTBOX_SAGA_BOARD_H
 #define OUTBOX_SAGA_BOARD_H
 
+#include "access/xact.h"
 #include "datatype/timestamp.h"
 #include "port/atomics.h"
 #include "storage/condition_variable.h"
 #include "storage/latch.h"
 #include "storage/lwlock.h"
+#include "utils/hsearch.h"
 
 #include "worker/worker.h"
 
 #define BOARD_POSTS 4096
 #define BOARD_CHANNELS 32
+#define BOARD_PREPARED_CALLS 4
 
 /* Why a post is woken. */
 typedef enum Occasion
@@ -75,6 +78,23 @@ typedef struct Seat
 	TimestampTz rewind;
 } Seat;
 
+/* Work for a role, or the relay, that is filed under the time "due". */
+typedef struct Call
+{
+	Oid role;
+	TimestampTz due;
+} Call;
+
+/* Whom to wake when a prepared transaction ends.  One that has no entry wakes everybody. */
+typedef struct Prepared
+{
+	char gid[GIDSIZE];
+	bool log;
+	bool announce;
+	int ncalls;
+	Call calls[BOARD_PREPARED_CALLS];
+} Prepared;
+
 typedef struct Board
 {
 	LWLock *lock;
@@ -94,6 +114,7 @@ typedef struct Board
 
 /* NULL unless the library was preloaded. */
 extern Board *board;
+extern HTAB *board_prepared;
 
 #define board_each_post(post)                                                                      \
 	for (Post *post = board->posts; post < board->posts + board->nposts; post++)

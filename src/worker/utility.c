@@ -3,8 +3,9 @@
  *		Utility statements that concern the workers.
  *
  * Dropping, renaming, moving or cloning a database needs it empty of sessions,
- * so our workers step aside until that transaction ends.  The launcher forgets a
- * database that is closed or a template, and has to hear when that may be over.
+ * and DROP EXTENSION would wait for a slow step, so our workers step aside until
+ * that transaction ends.  The launcher forgets a database that is closed or a
+ * template, and has to hear when that may be over.
  * And the end of a prepared transaction runs no callback in which to wake them.
  */
 #include "postgres.h"
@@ -15,15 +16,16 @@
 #include "access/xact.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
+#include "catalog/pg_extension.h"
 #include "commands/dbcommands.h"
 #include "commands/defrem.h"
+#include "commands/extension.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
-#include "common/catalog.h"
 #include "compat.h"
 #include "worker/board.h"
 #include "worker/utility.h"
@@ -106,6 +108,25 @@ can_succeed_here(Node *statement, Oid database, ProcessUtilityContext context)
 		   (IsA(statement, CreatedbStmt) && context == PROCESS_UTILITY_TOPLEVEL);
 }
 
+/*
+ * The server checks the right to drop it only once it has the lock.  Meanwhile the
+ * relay would queue behind a stranger, who queues behind a step.
+ */
+static bool
+drops_extension(Node *statement)
+{
+	Oid extension;
+
+	if (!IsA(statement, DropStmt) || ((DropStmt *) statement)->removeType != OBJECT_EXTENSION ||
+		!list_member(((DropStmt *) statement)->objects, makeString("outbox_saga")))
+		return false;
+
+	extension = get_extension_oid("outbox_saga", true);
+	if (OidIsValid(extension) && !compat_owns_extension(extension, GetUserId()))
+		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_EXTENSION, "outbox_saga");
+	return OidIsValid(extension) && !XactReadOnly;
+}
+
 /* The statement itself waits for sessions that are on their way out. */
 static void
 clear_database(Oid database)
@@ -116,7 +137,8 @@ clear_database(Oid database)
 		if (post->database == database)
 			post->holder = MyProcPid;
 	board_each_seat (seat)
-		if (seat->post && seat->post->database == database && seat->pid != 0)
+		if (seat->post && seat->post->database == database && seat->pid != 0 &&
+			seat->pid != MyProcPid)
 			kill(seat->pid, SIGTERM);
 	LWLockRelease(board->lock);
 }
@@ -143,12 +165,14 @@ release_databases(XactEvent event, void *arg)
 	LWLockRelease(board->lock);
 }
 
-static bool
-ends_prepared_transaction(Node *statement)
+static void
+pass_on_wake_ups(const TransactionStmt *statement)
 {
-	return IsA(statement, TransactionStmt) &&
-		   (((TransactionStmt *) statement)->kind == TRANS_STMT_COMMIT_PREPARED ||
-			((TransactionStmt *) statement)->kind == TRANS_STMT_ROLLBACK_PREPARED);
+	if (statement->kind == TRANS_STMT_PREPARE)
+		wake_when_prepared_as(statement->gid);
+	else if (statement->kind == TRANS_STMT_COMMIT_PREPARED ||
+			 statement->kind == TRANS_STMT_ROLLBACK_PREPARED)
+		wake_for_prepared(statement->gid);
 }
 
 static void
@@ -158,16 +182,17 @@ process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 {
 	Oid database = database_to_clear(planned->utilityStmt);
 	bool alters_database = IsA(planned->utilityStmt, AlterDatabaseStmt);
-	bool wake = ends_prepared_transaction(planned->utilityStmt) && OidIsValid(catalog_extension());
 
+	if (IsA(planned->utilityStmt, TransactionStmt))
+		pass_on_wake_ups((TransactionStmt *) planned->utilityStmt);
 	if (OidIsValid(database) && can_succeed_here(planned->utilityStmt, database, context))
 		clear_database(database);
+	else if (drops_extension(planned->utilityStmt))
+		clear_database(MyDatabaseId);
 
 	(next_hook ? next_hook : standard_ProcessUtility)(planned, query, read_only_tree, context,
 													  params, environment, dest, completion);
 	altered_database |= alters_database;
-	if (wake)
-		wake_for_anything();
 }
 
 void

@@ -21,18 +21,15 @@
 
 #define RECHECK_INTERVAL MILLISECONDS(100)
 
-typedef struct Call
-{
-	Oid role;
-	TimestampTz due;
-} Call;
-
 /* What to do when the transaction ends. */
 static struct
 {
 	bool log;
 	bool reconfigure;
 	bool announce;
+	bool anything; /* it ends a prepared transaction, and nobody knows what that did */
+	bool has_gid;
+	char gid[GIDSIZE];
 	List *calls; /* in TopTransactionContext */
 } pending;
 
@@ -80,6 +77,28 @@ wake_relay(void)
 	post = wake_locked(WAKE_RELAY, GetCurrentTimestamp(), OCCASION_LOG);
 }
 
+/* Nobody can end the transaction before we are through, so the entry is in time. */
+static void
+leave_to_finisher(void)
+{
+	bool fits = !pending.reconfigure && !pending.anything &&
+				list_length(pending.calls) <= BOARD_PREPARED_CALLS;
+	Prepared *entry;
+	ListCell *cell;
+
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	entry = hash_search(board_prepared, pending.gid, fits ? HASH_ENTER_NULL : HASH_REMOVE, NULL);
+	if (entry && fits)
+	{
+		entry->log = pending.log;
+		entry->announce = pending.announce;
+		entry->ncalls = 0;
+		foreach (cell, pending.calls)
+			entry->calls[entry->ncalls++] = *(Call *) lfirst(cell);
+	}
+	LWLockRelease(board->lock);
+}
+
 static void
 at_transaction_end(XactEvent event, void *arg)
 {
@@ -87,17 +106,21 @@ at_transaction_end(XactEvent event, void *arg)
 
 	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT)
 	{
-		if (pending.reconfigure && event == XACT_EVENT_COMMIT)
+		if (pending.anything)
+			wake_locked(WAKE_RELAY, DT_NOBEGIN, OCCASION_RECONFIGURE);
+		else if (pending.reconfigure && event == XACT_EVENT_COMMIT)
 			wake_locked(WAKE_RELAY, GetCurrentTimestamp(), OCCASION_RECONFIGURE);
 		else if (pending.log)
 			wake_relay();
 		foreach (cell, pending.calls)
 			wake_now(((Call *) lfirst(cell))->role, ((Call *) lfirst(cell))->due);
-		if (pending.announce)
+		if (pending.announce || pending.anything)
 			wake_announce();
 	}
 	else if (event != XACT_EVENT_PREPARE)
 		return;
+	else if (pending.has_gid)
+		leave_to_finisher();
 	memset(&pending, 0, sizeof(pending));
 }
 
@@ -137,10 +160,29 @@ wake_for_log(void)
 }
 
 void
-wake_for_anything(void)
+wake_when_prepared_as(const char *gid)
 {
-	wake_locked(WAKE_RELAY, DT_NOBEGIN, OCCASION_RECONFIGURE);
-	wake_announce();
+	strlcpy(pending.gid, gid, GIDSIZE);
+	pending.has_gid = true;
+}
+
+void
+wake_for_prepared(const char *gid)
+{
+	Prepared *entry;
+	Prepared prepared = {0};
+
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	entry = hash_search(board_prepared, gid, HASH_REMOVE, NULL);
+	if (entry)
+		prepared = *entry;
+	LWLockRelease(board->lock);
+
+	pending.anything |= entry == NULL && OidIsValid(catalog_extension());
+	pending.log |= prepared.log;
+	pending.announce |= prepared.announce;
+	for (int i = 0; i < prepared.ncalls; i++)
+		wake_after_transaction(prepared.calls[i].role, prepared.calls[i].due);
 }
 
 /* A trigger for the tables that processes keep in memory. */

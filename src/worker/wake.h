@@ -29,8 +29,13 @@ extern void wake_now(Oid role, TimestampTz due);
 /* This transaction has drawn positions in the log. */
 extern void wake_for_log(void);
 
-/* A prepared transaction has ended, and nobody knows any more what it did. */
-extern void wake_for_anything(void);
+/*
+ * The end of a prepared transaction runs no callback.  So it leaves its wake-ups
+ * under its name, and the transaction that is about to end it takes them over.
+ * These two need the preload.
+ */
+extern void wake_when_prepared_as(const char *gid);
+extern void wake_for_prepared(const char *gid);
 
 /*
  * Sleep until check(arg) holds, or return false after "timeout" microseconds.
