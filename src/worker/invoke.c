@@ -10,6 +10,7 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "commands/prepare.h"
+#include "commands/sequence.h"
 #include "commands/trigger.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -202,6 +203,7 @@ invoke_reset_session(void)
 {
 	LockReleaseSession(USER_LOCKMETHOD);
 	DropAllPreparedStatements();
+	ResetSequenceCaches();
 	uses_advisory_locks = false;
 }
 
@@ -212,6 +214,7 @@ invoke_reset_between_calls(void)
 	if (uses_advisory_locks)
 		LockReleaseSession(USER_LOCKMETHOD);
 	DropAllPreparedStatements();
+	ResetSequenceCaches();
 }
 
 Jsonb *

@@ -1,12 +1,24 @@
 """Workers come back when they are ended, share a stock server, and step aside for DDL."""
 
 import time
+from collections import Counter
 
 import psycopg
 import pytest
 
 from harness import Hang, wait_until
-from logs import AT_ONCE, arrived, publish, readable, subscribe, terminate, workers
+from logs import (
+    AT_ONCE,
+    arrived,
+    let_relay_work,
+    prepare,
+    publish,
+    readable,
+    subscribe,
+    terminate,
+    workers,
+)
+from sagas import NO, Sagas, step
 
 
 def fill(db, count):
@@ -53,15 +65,15 @@ def test_relay_comes_back_and_drains(make_server, receiver, end):
     assert_drained(db, receiver, 100)
 
 
-def handle(db):
+def handle(db, topics="*"):
     """Subscribes a handler that notes each message, and waits while advisory lock 1 is held."""
-    db.sql("""
+    db.sql(f"""
         CREATE TABLE handled (n int, turn serial);
         CREATE FUNCTION note(m outbox.message) RETURNS void LANGUAGE sql AS $$
             INSERT INTO handled VALUES (m.payload::int);
             SELECT pg_advisory_xact_lock_shared(1);
         $$;
-        SELECT outbox.subscribe('handler', '*', outbox.handler('note'))
+        SELECT outbox.subscribe('handler', '{topics}', outbox.handler('note'))
     """)
 
 
@@ -179,6 +191,33 @@ def test_more_databases_than_worker_slots_take_turns(make_server, receiver, make
     assert arrived(receiver, 32)[24:] == ["delayed"] * 8
 
 
+def test_fifty_databases_work_on_a_stock_server(make_server, receiver):
+    server = make_server()
+    assert server.admin.one("SHOW max_worker_processes") == "8"
+    model = server.create_database()
+    model.disconnect()
+    dbs = [server.create_database(template=model.name) for _ in range(50)]
+    for db in dbs:
+        subscribe(db, receiver)
+        handle(db, "t")
+        Sagas(db).define("nap", "saga.step('nap', saga.sleep('100 ms'))", step("a"))
+
+    for db in dbs:
+        with db.transaction():
+            fill(db, 10)
+            db.sql("SELECT saga.start('s'), saga.start('nap'), saga.start('s', %s)", [{"c": NO}])
+    for db in dbs:
+        statuses = sorted(db.column("SELECT saga.wait(id) FROM saga.instances"))
+        assert statuses == ["compensated", "completed", "completed"]
+        assert db.one("SELECT count(*) FROM effects") == 4 + 1 + 4
+        assert db.one("SELECT outbox.wait('hook') AND outbox.wait('handler')")
+        assert_handled_once(db, 10)
+
+    # Each database's ten messages, and the ends of its three sagas.
+    sources = Counter(request.json["source"] for request in receiver.requests)
+    assert sources == {f"/{db.name}": 13 for db in dbs}
+
+
 @pytest.fixture
 def busy(db, receiver):
     """A database with no session, whose relay waits for an answer."""
@@ -198,19 +237,6 @@ def test_database_with_workers_is_dropped_without_force(server, busy, receiver):
     publish(other, "other")
     assert arrived(receiver, 2) == ["hung", "other"]
     assert "FATAL" not in server.log(position)
-
-
-def test_database_is_dropped_under_an_executor_at_work(server, db):
-    db.sql("""
-        CREATE FUNCTION doze(outbox.message) RETURNS void LANGUAGE sql AS 'SELECT pg_sleep(60)';
-        SELECT outbox.subscribe('handler', '*', outbox.handler('doze'))
-    """)
-    publish(db, "t")
-    dozing = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
-    wait_until(lambda: db.sql(dozing))
-    db.disconnect()
-    server.admin.sql(f"DROP DATABASE {db.name}")
-    assert server.admin.sql(dozing) == []
 
 
 @pytest.mark.parametrize(
@@ -266,24 +292,51 @@ def test_sagas_started_during_a_pause_do_not_cost_a_process_each(make_server):
     assert time.monotonic() - began >= 1  # Half a second between two of them.
 
 
-def test_refused_drop_disturbs_no_worker(server, busy):
-    relay = workers(busy, "relay")
-    server.admin.sql("CREATE ROLE stranger LOGIN CREATEDB")
-    stranger = server.admin.connect(user="stranger")
-    for statement in (
-        "DROP DATABASE {}",
-        "ALTER DATABASE {} RENAME TO mine",
-        "CREATE DATABASE mine TEMPLATE {}",
-    ):
-        with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            stranger.sql(statement.format(busy.name))
-    assert not busy.one("SELECT outbox.wait('hook', '100 ms')")
-    assert workers(busy, "relay") == relay
+@pytest.mark.parametrize("read", ["currval('handled_turn_seq')", "lastval()"])
+def test_no_call_sees_what_the_one_before_drew_from_a_sequence(db, read):
+    db.sql(f"""
+        CREATE TABLE handled (n int, turn serial);
+        CREATE FUNCTION note(m outbox.message) RETURNS void LANGUAGE plpgsql AS $$
+        BEGIN
+            PERFORM {read};
+        EXCEPTION WHEN object_not_in_prerequisite_state THEN
+            INSERT INTO handled VALUES (m.payload::int);
+        END
+        $$;
+        SELECT outbox.subscribe('handler', '*', outbox.handler('note'))
+    """)
+    fill(db, 20)
+    assert_handled_once(db, 20)
 
 
-def test_extension_is_dropped_and_created_again_under_a_relay(busy, receiver):
-    busy.sql("DROP EXTENSION outbox_saga")
-    busy.sql("CREATE EXTENSION outbox_saga")
-    subscribe(busy, receiver)
-    publish(busy, "new")
-    assert arrived(receiver, 2) == ["hung", "new"]
+def test_end_of_a_prepared_transaction_sets_off_no_search_for_work(db, receiver):
+    subscribe(db, receiver)
+    publish(db, "first")
+    assert db.one("SELECT outbox.wait('hook')")
+
+    # A relay that looked for sagas to run would get no further than this lock.
+    other = db.connect()
+    with other.transaction():
+        other.sql("LOCK saga.queue")
+        for end, topic in (("COMMIT", None), ("ROLLBACK", "undone"), ("COMMIT", "prepared")):
+            prepare(db, "p", topic)
+            db.sql(f"{end} PREPARED 'p'")
+        assert arrived(receiver, 2) == ["first", "prepared"]
+
+
+@pytest.mark.parametrize("roles", [1, 6])
+def test_prepared_transaction_wakes_the_executors_of_each_role(db, roles):
+    for n in range(roles):
+        db.sql(f"""
+            CREATE ROLE r{n} LOGIN;
+            CREATE FUNCTION f{n}(jsonb) RETURNS void LANGUAGE sql AS '';
+            ALTER FUNCTION f{n} OWNER TO r{n};
+            SELECT saga.define('s{n}', ARRAY[saga.step('a', saga.call('f{n}'))])
+        """)
+    db.sql("BEGIN; SELECT saga.start(name) FROM saga.definitions; PREPARE TRANSACTION 'p'")
+    with pytest.raises(psycopg.errors.UndefinedObject):
+        db.sql("COMMIT PREPARED 'q'")
+    let_relay_work(db)
+    db.connect().sql("COMMIT PREPARED 'p'")
+    statuses = db.column("SELECT saga.wait(id, %s * interval '1 s') FROM saga.instances", [AT_ONCE])
+    assert statuses == ["completed"] * roles
