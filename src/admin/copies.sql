@@ -5,7 +5,8 @@
 -- A clone from a template is known by outbox.home, which names another
 -- database.  A restore is known by its inserts: the extension fills the tables
 -- below from C, which fires no trigger.  Each of them raises the flag in the
--- transaction that loads it, so no worker ever sees its rows without.
+-- transaction that loads it, so no worker ever sees its rows without.  A restore
+-- with --disable-triggers is known by outbox.home too: it names another installation.
 
 CREATE FUNCTION outbox._note_restore() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -23,7 +24,7 @@ CREATE FUNCTION outbox._note_home() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     INSERT INTO outbox.home
-    SELECT oid FROM pg_database
+    SELECT oid, id FROM pg_database, outbox.installation
     WHERE datname = current_database() AND NOT EXISTS (SELECT FROM outbox.home);
     RETURN NULL;
 END

@@ -17,6 +17,20 @@ static CatalogName halt_table = CATALOG_NAME("outbox", "halt");
 static CatalogName halt_index = CATALOG_NAME("outbox", "halt_pkey");
 static CatalogName home_table = CATALOG_NAME("outbox", "home");
 static CatalogName home_index = CATALOG_NAME("outbox", "home_database");
+static CatalogName installation_table = CATALOG_NAME("outbox", "installation");
+static CatalogName installation_index = CATALOG_NAME("outbox", "installation_pkey");
+
+static bool
+is_this_installation(Datum id)
+{
+	RowScan *scan = rows_scan(rows_open(&installation_table, AccessShareLock), &installation_index,
+							  NULL, 0, NULL);
+	bool is_this =
+		rows_next(scan) && DatumGetBool(DirectFunctionCall2(uuid_eq, id, rows_value(scan, 0)));
+
+	rows_end_and_close(scan);
+	return is_this;
+}
 
 static Halt
 load_state(void)
@@ -34,7 +48,8 @@ load_state(void)
 
 	scan = rows_scan(rows_open(&home_table, AccessShareLock), &home_index, NULL, 0, NULL);
 	while (rows_next(scan))
-		is_copy |= DatumGetObjectId(rows_value(scan, 0)) != MyDatabaseId;
+		is_copy |= DatumGetObjectId(rows_value(scan, 0)) != MyDatabaseId ||
+				   !is_this_installation(rows_value(scan, 1));
 	rows_end_and_close(scan);
 
 	return is_copy ? HALT_COPY : is_paused ? HALT_PAUSED : HALT_NONE;

@@ -13,8 +13,9 @@ COMMENT ON FUNCTION outbox.pause_all IS
 CREATE FUNCTION outbox.resume_all() RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     DELETE FROM outbox.halt;
-    UPDATE outbox.home SET database = d.oid FROM pg_database d
-    WHERE d.datname = current_database() AND database <> d.oid;
+    UPDATE outbox.home SET database = d.oid, installation = i.id
+    FROM pg_database d, outbox.installation i
+    WHERE d.datname = current_database() AND (database, installation) <> (d.oid, i.id);
 $$;
 COMMENT ON FUNCTION outbox.resume_all IS
     'Undoes outbox.pause_all(), and lets a restored or cloned database take over. '

@@ -14,8 +14,12 @@ CREATE TRIGGER reconfigure AFTER INSERT OR DELETE ON outbox.halt
 FOR EACH ROW EXECUTE FUNCTION outbox._reconfigure();
 ALTER TABLE outbox.halt ENABLE ALWAYS TRIGGER reconfigure;
 
--- The database in which this installation was put to use.  Any other is a copy.
-CREATE TABLE outbox.home (database oid NOT NULL);
+-- Tells one CREATE EXTENSION from another, where two clusters have given out the same OIDs.
+CREATE TABLE outbox.installation (id uuid PRIMARY KEY);
+INSERT INTO outbox.installation VALUES (pg_catalog.gen_random_uuid());
+
+-- Where the extension was put to use.  Anywhere else, it is a copy.
+CREATE TABLE outbox.home (database oid NOT NULL, installation uuid NOT NULL);
 CREATE INDEX home_database ON outbox.home (database);
 ALTER TABLE outbox.home REPLICA IDENTITY FULL;
 SELECT pg_catalog.pg_extension_config_dump('outbox.home', '');

@@ -3,29 +3,28 @@
 import pytest
 
 from harness import wait_until
+from logs import terminate, workers
+from unfinished import Unfinished
+
+# What a dump leaves out, and why it may.
+NOT_DUMPED = {
+    "outbox.errand": "has no committed rows",
+    "outbox.frontier": "is found again from the log",
+    "outbox.halt": "a copy is held anyway",
+    "outbox.installation": "tells the copy from the original",
+    "outbox.outage": "is found again by trying",
+    "outbox.starting": "has no committed rows",
+}
 
 
-def prepare_work(db, receiver):
-    """Leaves a dead letter with a message behind it, a backlog, a delayed message and a saga."""
-    receiver.answer = 500
-    db.sql(
-        """SELECT outbox.subscribe('hook', 'job', outbox.http(%s),
-                                   retry => outbox.backoff(give_up_after => '0'))""",
-        [receiver.url],
-    )
-    db.sql("SELECT outbox.publish('job', to_jsonb(n), 'dead') FROM generate_series(1, 2) n")
-    wait_until(lambda: db.one("SELECT dead FROM outbox.status"))
-    receiver.answer = 200
-
-    db.sql("CREATE TABLE steps (n int)")
-    db.sql(
-        "CREATE FUNCTION step(jsonb) RETURNS void LANGUAGE sql AS 'INSERT INTO steps VALUES (1)'"
-    )
-    db.sql("SELECT saga.define('one', ARRAY[saga.step('step', saga.call('step'))])")
-    db.sql("SELECT outbox.pause_all()")
-    db.sql("SELECT saga.start('one', key => 'k')")
-    db.sql("SELECT outbox.publish('job', to_jsonb(n), 'live') FROM generate_series(3, 500) n")
-    db.sql("SELECT outbox.publish('job', '0', deliver_at => now() + '1 day')")
+def test_every_table_and_sequence_is_dumped_or_excused(db):
+    left_out = db.column("""
+        SELECT c.oid::regclass::text
+        FROM pg_class c, pg_extension e
+        WHERE c.relnamespace::regnamespace::text IN ('outbox', 'inbox', 'saga')
+          AND c.relkind IN ('r', 'p', 'S') AND e.extname = 'outbox_saga'
+          AND c.oid <> ALL (e.extconfig)""")
+    assert sorted(left_out) == sorted(NOT_DUMPED)
 
 
 def restore(db, *options):
@@ -41,30 +40,58 @@ def restore_in_parallel(db):
     return restore(db, "-j3")
 
 
+def restore_with_psql(db):
+    server = db.server
+    script = server.directory / f"{db.name}.sql"
+    server.run("pg_dump", f"-f{script}", dbname=db.name)
+    copy = server.create_database(extension=False)
+    server.run("psql", "-Xq", "-vON_ERROR_STOP=1", f"-f{script}", dbname=copy.name)
+    return copy
+
+
 def clone(db):
     db.disconnect()
     return db.server.create_database(extension=False, template=db.name)
 
 
-@pytest.mark.parametrize("make_copy", [restore, restore_in_parallel, clone])
-def test_copy_is_whole_and_silent_until_resumed(db, receiver, make_copy):
-    prepare_work(db, receiver)
+@pytest.mark.parametrize("make_copy", [restore_with_psql, restore_in_parallel, clone])
+def test_copy_is_whole_and_silent_until_resumed(db, make_receiver, make_copy):
+    work = Unfinished(db, make_receiver)
+    db.sql("SELECT outbox.pause_all()")
+    terminate(db, "relay")
+    wait_until(lambda: not workers(db, "executor"))
     copy = make_copy(db)
-    copy.sql("SELECT outbox.publish('job', '501', 'live')")
+    work.open(copy)
+    requests = work.requests()
+    copy.sql("INSERT INTO gate DEFAULT VALUES")
+    copy.sql("SELECT outbox.publish('from staging', '{}')")
     db.server.wait_for_log(f'holds database "{copy.name}"')
 
-    assert not copy.one("SELECT outbox.wait('hook', '200 ms')")
-    assert copy.one("SELECT state, backlog, dead FROM outbox.status") == ("held", 501, 1)
-    assert copy.one("SELECT count(*) FROM outbox.delayed") == 1
-    assert copy.sql("TABLE steps") == []
-    assert len(receiver.requests) == 1
+    assert not copy.one("SELECT outbox.wait('hook', '300 ms')")
+    assert set(copy.column("SELECT state FROM outbox.status")) == {"held"}
+    assert copy.sql("TABLE done") == []
+    assert work.requests() == requests
 
     copy.sql("SELECT outbox.resume_all()")
-    assert copy.one("SELECT saga.wait(saga.find('one', 'k'))") == "completed"
-    receiver.wait_for_accepted(499)
-    copy.sql("SELECT outbox.redeliver('hook')")
-    assert copy.one("SELECT outbox.wait('hook')")
-    assert [request.json["data"] for request in receiver.accepted] == [*range(3, 502), 1, 2]
+    work.assert_finishes(copy)
+
+
+def test_data_restored_without_triggers_into_a_database_of_the_same_oid_is_held(
+    make_server, receiver
+):
+    db, copy = (make_server().create_database() for _ in range(2))
+    oid = "SELECT oid FROM pg_database WHERE datname = current_database()"
+    assert db.one(oid) == copy.one(oid)
+    db.sql("SELECT outbox.subscribe('hook', '*', outbox.http(%s))", [receiver.url])
+    script = db.server.directory / "data.sql"
+    db.server.run("pg_dump", "--data-only", "--disable-triggers", f"-f{script}", dbname=db.name)
+    copy.server.run("psql", "-Xq", "-vON_ERROR_STOP=1", f"-f{script}", dbname=copy.name)
+
+    copy.sql("SELECT outbox.publish('from staging', '{}')")
+    assert not copy.one("SELECT outbox.wait('hook', '300 ms')")
+    assert receiver.requests == []
+    copy.sql("SELECT outbox.resume_all()")
+    receiver.wait_for(1)
 
 
 @pytest.mark.parametrize("make_copy", [restore, clone])
