@@ -98,6 +98,14 @@ fuzz: deps-test
 test-scale: deps-test
 	PYTHONPATH=test $(TOOLS)/pytest -s test/scale $(PYTEST_ARGS)
 
+# It builds for one version and then for the other.
+UPGRADE_FROM = 15
+UPGRADE_TO = 18
+.PHONY: test-upgrade
+test-upgrade: deps-test
+	old=$$(scripts/find-postgresql $(UPGRADE_FROM)) && new=$$(scripts/find-postgresql $(UPGRADE_TO)) && \
+		PG_CONFIG=$$old NEW_PG_CONFIG=$$new $(TOOLS)/pytest test/e2e/upgrade $(PYTEST_ARGS)
+
 # Not a part of "make test", since it needs a browser.
 MERMAID = 11.17.2 13.0.0
 .PHONY: test-diagrams

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import idle
 from harness import Hang, wait_until
 from harness.delivery import (
     NO_RETRY,
@@ -18,6 +19,7 @@ from harness.delivery import (
     settle,
     subscribe,
 )
+from logs import terminate
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -122,3 +124,20 @@ def test_while_commands_stay_open(db, make_receiver):
         gone.wait_for(1)
         assert_asleep(db)
     await_status(db, "gone", state="paused")
+
+
+def test_idle_server_writes_nothing_even_as_workers_come_and_go(make_server, receiver):
+    # With this retention, the relay looks for things to remove each second.
+    server = make_server(idle.SETTINGS | {"outbox_saga.saga_retention": "8s"})
+    db = idle.make_idle(server, receiver)
+    assert_asleep(db)
+
+    def is_quiet():
+        before = idle.written(server)
+        terminate(db, "relay")
+        assert_asleep(db)
+        cpu = idle.cpu_seconds(server)
+        time.sleep(1.2)
+        return idle.written(server) == before and idle.cpu_seconds(server) - cpu < 0.05
+
+    wait_until(is_quiet, timeout=15)
