@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import Hang, wait_until
+from harness import Drop, Hang, Reset, wait_until
 from harness.delivery import (
     SLOW,
     await_status,
@@ -229,3 +229,38 @@ def test_disk_use_levels_off_under_steady_load(make_server, receiver):
     peaks = [max(sizes[first : first + 200]) for first in (0, 200, 400)]
     print(f"\nafter 100,000, 200,000 and 300,000 messages: {[round(p, 1) for p in peaks]} MB")
     assert peaks[2] < 1.25 * peaks[1]
+
+
+def test_million_sends_with_failures(make_server, receiver):
+    db = make_server({"autovacuum_naptime": "1s"}).create_database()
+    answered, seen = itertools.count(), set()
+
+    def answer(request):
+        messages, turn = carried(request), next(answered) % 200
+        request.body = b""
+        del request.json
+        if turn < 3:
+            return (500, Reset(), Drop())[turn]
+        seen.update(n for _, n in messages)
+        return 200
+
+    receiver.answer = answer
+    subscribe(db, receiver, http="batch_size => 10")
+    marks = []
+    with watching_the_relay(db), timed("a million sends"):
+        pid = relay_pid(db)
+        for first in range(0, 1_000_000, 100_000):
+            publish_many(db, 100_000, "mod(n, 1000)::text", first=first)
+            assert db.one("SELECT outbox.wait('hook', '5 min')")
+            descriptors = len(list(Path(f"/proc/{pid}/fd").iterdir()))
+            marks.append((process_figure(pid, "RssAnon"), descriptors))
+    print(f"\n{len(receiver.requests)} requests; kB and descriptors after each tenth: {marks}")
+    assert seen == set(range(1_000_000))
+
+    kilobytes, descriptors = zip(*marks, strict=True)
+    assert min(kilobytes[-3:]) <= max(kilobytes[:3]) + 1024
+    assert min(descriptors[-3:]) <= max(descriptors[:3]) + 5
+
+    vacuumed = """SELECT relname FROM pg_stat_user_tables
+                  WHERE schemaname = 'outbox' AND n_tup_del > 0 AND autovacuum_count > 0"""
+    wait_until(lambda: {"progress", "aside", "hold"} <= set(db.column(vacuumed)))
