@@ -234,14 +234,19 @@ def test_disk_use_levels_off_under_steady_load(make_server, receiver):
 def test_million_sends_with_failures(make_server, receiver):
     db = make_server({"autovacuum_naptime": "1s"}).create_database()
     answered, seen = itertools.count(), set()
+    poisoned = set(range(0, 1_000_000, 997))  # Each fails until it has failed on its own.
 
     def answer(request):
-        messages, turn = carried(request), next(answered) % 200
+        numbers, turn = {n for _, n in carried(request)}, next(answered) % 200
         request.body = b""
         del request.json
-        if turn < 3:
-            return (500, Reset(), Drop())[turn]
-        seen.update(n for _, n in messages)
+        if turn < 2:
+            return (Reset(), Drop())[turn]
+        if numbers & poisoned:
+            if len(numbers) == 1:
+                poisoned.difference_update(numbers)
+            return 500
+        seen.update(numbers)
         return 200
 
     receiver.answer = answer
@@ -263,4 +268,7 @@ def test_million_sends_with_failures(make_server, receiver):
 
     vacuumed = """SELECT relname FROM pg_stat_user_tables
                   WHERE schemaname = 'outbox' AND n_tup_del > 0 AND autovacuum_count > 0"""
-    wait_until(lambda: {"progress", "aside", "hold"} <= set(db.column(vacuumed)))
+    wait_until(
+        lambda: {"progress", "aside", "hold"} <= set(db.column(vacuumed)),
+        describe=lambda: db.column(vacuumed),
+    )
