@@ -1,146 +1,148 @@
-"""How fast a backlog drains, and how soon a message arrives."""
+"""HTTP: how fast a backlog drains, how soon a message arrives, and what keeps up with writers."""
 
-import socket
-import threading
+import contextlib
+import re
 import time
+from collections.abc import Callable, Iterator
 from functools import partial
 
-from common import PAYLOAD, Database, Figures, medians, percentiles, print_table
-from devcluster import Server
+from append import INSERT, ORDERS
+from common import Case, Database, Figures, Trial, numbers, percentiles
+from machine import busy_seconds
 from nginx import Nginx, nginx
+from senders import DEBEZIUM, Sender, graphile_worker, ours, pg_boss, poller
+from stopwatch import stopwatch
 
-MESSAGES = 300_000
-KEYS = 10_000
-LATENCY_MESSAGES = 300
-LATENCY_SPACING = 0.01
-
-HANDLER = """
-CREATE TABLE handled (id uuid, order_id bigint);
-CREATE FUNCTION handle(m outbox.message) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO handled VALUES (m.id, (m.payload ->> 'order_id')::bigint);
-END $$;
-"""
-
-# The same work as the handler, by hand.
-SKIP_LOCKED_LOOP = f"""
-CREATE TABLE queue (n bigserial PRIMARY KEY, id uuid DEFAULT gen_random_uuid(), payload jsonb);
-INSERT INTO queue (payload) SELECT {PAYLOAD} FROM generate_series(1, {MESSAGES});
-ANALYZE queue;
-CREATE PROCEDURE drain() LANGUAGE plpgsql AS $$
-DECLARE
-    m record;
-BEGIN
-    LOOP
-        FOR m IN DELETE FROM queue
-                 WHERE n = ANY (ARRAY(SELECT n FROM queue ORDER BY n LIMIT 500
-                                      FOR UPDATE SKIP LOCKED))
-                 RETURNING *
-        LOOP
-            INSERT INTO handled VALUES (m.id, (m.payload ->> 'order_id')::bigint);
-        END LOOP;
-        EXIT WHEN NOT FOUND;
-        COMMIT;
-    END LOOP;
-END $$;
-"""
+BATCHES = "HTTP in batches of 100"
+SPACING = 0.01
+WRITERS = 8
 
 
-def make_backlog(db: Database, destination: str) -> None:
-    db.sql(f"SELECT outbox.subscribe('s', '*', {destination}), outbox.pause('s')")
-    db.sql(f"""SELECT count(outbox.publish('order.created', {PAYLOAD}, mod(n, {KEYS})::text))
-               FROM generate_series(1, {MESSAGES}) n""")
+def commit_backlog(db: Database, sender: Sender, count: int, source: str = "") -> None:
+    """In one transaction, so that a sender that is running and warm finds it all at once."""
+    with db.connection.transaction():
+        db.sql(f"WITH m AS ({sender.enqueue(source or numbers(count))}) SELECT count(id) FROM m")
+        if sender.table:
+            db.sql(f"ANALYZE {sender.table}")
+        if sender.wake:
+            db.sql(f"SELECT {sender.wake}")
 
 
-def drain(db: Database) -> Figures:
-    start = time.perf_counter()
-    db.sql("SELECT outbox.resume('s')")
-    db.expect("SELECT outbox.wait('s', '10 min')", True)
-    return {"messages/s": MESSAGES / (time.perf_counter() - start)}
+def time_drain(receiver: Nginx, count: int, finish: Callable[[], object]) -> Figures:
+    """From now to the last arrival.  The log is read only after finish(), as that takes a core."""
+    start, busy = time.time(), busy_seconds()
+    finish()
+    busy = busy_seconds() - busy
+    seconds = max(receiver.arrivals(count)[-1] - start, 0.001)
+    return {"messages/s": count / seconds, "CPU µs a message": 1e6 * busy / count}
 
 
-def http(receiver: Nginx, batch_size: int, db: Database) -> Figures:
-    make_backlog(db, f"outbox.http('{receiver.url}', batch_size => {batch_size})")
-    before = receiver.requests()
-    figures = drain(db)
-    if receiver.requests() - before < MESSAGES / batch_size:
-        raise RuntimeError("the receiver had too few requests")
-    return figures
+def await_delivery(db: Database) -> None:
+    db.expect("SELECT outbox.wait('s', '5 min')", True)
 
 
-def notify(db: Database) -> Figures:
-    """psql is the listener, since Python could not keep up."""
-    make_backlog(db, "outbox.notify('orders')")
-    script = "LISTEN orders; \n SELECT outbox.resume('s'); \n SELECT outbox.wait('s', '10 min');"
-    path = db.server.write_file("listen.sql", script)
-    start = time.perf_counter()
-    heard = db.server.run("psql", "-Xq", f"-f{path}", dbname=db.connection.info.dbname)
-    seconds = time.perf_counter() - start
-    if heard.count("order.created") != MESSAGES:
-        raise RuntimeError("the listener missed notifications")
-    return {"messages/s": MESSAGES / seconds}
+@contextlib.contextmanager
+def drain(sender: Sender, db: Database) -> Iterator[Trial]:
+    with nginx(db.server) as receiver, sender.start(db, receiver.url):
+
+        def trial(count: int) -> Figures:
+            commit_backlog(db, sender, count)
+            return time_drain(receiver, count, partial(receiver.wait_for, count))
+
+        yield trial
 
 
-def pull(db: Database) -> Figures:
-    make_backlog(db, "outbox.pull()")
-    db.sql("SELECT outbox.resume('s')")
-    start = time.perf_counter()
-    count = 0
-    while taken := db.one("SELECT outbox.ack('s', ARRAY(SELECT id FROM outbox.poll('s', 1000)))"):
-        count += taken
-    return {"messages/s": count / (time.perf_counter() - start)}
+@contextlib.contextmanager
+def drain_in_batches(db: Database) -> Iterator[Trial]:
+    sender = ours(options=", batch_size => 100")
+    with nginx(db.server) as receiver, sender.start(db, f"{receiver.url}batch"):
+
+        def trial(count: int) -> Figures:
+            commit_backlog(db, sender, count)
+            return time_drain(receiver, count, partial(await_delivery, db))
+
+        yield trial
 
 
-def handler(db: Database) -> Figures:
-    db.sql(HANDLER)
-    make_backlog(db, "outbox.handler('handle')")
-    figures = drain(db)
-    db.expect("SELECT count(*) FROM handled", MESSAGES)
-    return figures
+@contextlib.contextmanager
+def latency(sender: Sender, db: Database) -> Iterator[Trial]:
+    """From before the statement is sent, which includes its commit, to the request's first line."""
+    wake = f", {sender.wake}" if sender.wake else ""
+    statement = f"WITH m AS ({sender.enqueue('(SELECT $1) o(id)')}) SELECT id::text{wake} FROM m"
+    with stopwatch() as receiver, sender.start(db, receiver.url):
+        db.sql(f"PREPARE send(int) AS {statement}")
+
+        def trial(count: int) -> Figures:
+            # JIT compilers need more than a few seconds at this pace would give them.
+            commit_backlog(db, sender, 10 * count)
+            receiver.arrivals(10 * count)
+
+            departures = {}
+            start = time.perf_counter() + 0.2
+            for n in range(count):
+                time.sleep(max(0, start + n * SPACING - time.perf_counter()))
+                at = time.perf_counter()
+                departures[db.one(f"EXECUTE send({n})")] = at
+            arrivals = receiver.arrivals(count)
+            return percentiles([1e3 * (arrivals[key] - at) for key, at in departures.items()])
+
+        yield trial
 
 
-def skip_locked_loop(db: Database) -> Figures:
-    db.sql(HANDLER + SKIP_LOCKED_LOOP)
-    db.sql("SET synchronous_commit = off")
-    seconds = db.timed("CALL drain()")
-    db.expect("SELECT count(*) FROM handled", MESSAGES)
-    return {"messages/s": MESSAGES / seconds}
+@contextlib.contextmanager
+def sustained(sender: Sender, db: Database) -> Iterator[Trial]:
+    """Writers commit an order and its message, durably and as fast as they can."""
+    db.sql(ORDERS)
+    statement = f"WITH o AS ({INSERT} RETURNING id) {sender.enqueue('o')}"
+    with nginx(db.server) as receiver, sender.start(db, receiver.url):
+
+        def trial(size: int) -> Figures:
+            each = max(1, size // WRITERS)
+            count = each * WRITERS
+            report = db.pgbench([statement], f"-c{WRITERS}", f"-t{each}")
+            stopped = time.time()
+            # A NOTIFY from each writer would make their commits take turns, so it comes only now.
+            if sender.wake:
+                db.sql(f"SELECT {sender.wake}")
+            receiver.wait_for(count)
+            arrivals = receiver.arrivals(count)
+            writing = count / float(re.findall(r"tps = ([\d.]+)", report)[0])
+            return {
+                "messages/s": count / (writing + max(0, arrivals[-1] - stopped)),
+                "commits/s": count / writing,
+                "% unsent when the writers stop": 100 * sum(a > stopped for a in arrivals) / count,
+            }
+
+        yield trial
 
 
-def record_arrivals(listener: socket.socket, arrivals: list[float]) -> None:
-    """One key means one connection, and a request this small comes in one piece."""
-    with listener.accept()[0] as connection:
-        while len(arrivals) < LATENCY_MESSAGES and connection.recv(65536):
-            arrivals.append(time.perf_counter())
-            connection.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+def case(
+    work: Callable[[Sender, Database], contextlib.AbstractContextManager[Trial]],
+    sender: Sender,
+    size: int,
+) -> Case:
+    # The JVM is the slowest to reach its pace.
+    warm_up = 0.6 if sender is DEBEZIUM else 0.2
+    return Case(sender.name, sender.role, size, partial(work, sender), warm_up, sender.logical_wal)
 
 
-def latency(db: Database) -> Figures:
-    """From before the publishing statement is sent until the request has arrived."""
-    arrivals: list[float] = []
-    departures: list[float] = []
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        receiver = threading.Thread(target=record_arrivals, args=(listener, arrivals), daemon=True)
-        receiver.start()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        db.sql(f"SELECT outbox.subscribe('s', '*', outbox.http('{url}'))")
-        for _ in range(LATENCY_MESSAGES):
-            time.sleep(LATENCY_SPACING)
-            departures.append(time.perf_counter())
-            db.sql(f"SELECT outbox.publish('order.created', {PAYLOAD}, 'k')")
-        receiver.join(30)
-    return percentiles([1e3 * (b - a) for a, b in zip(departures, arrivals, strict=True)])
-
-
-def run(server: Server, rounds: int) -> None:
-    with nginx(server) as receiver:
-        cases = {
-            "HTTP, one POST each": partial(http, receiver, 1),
-            "HTTP, batches of 100": partial(http, receiver, 100),
-            "NOTIFY": partial(notify),
-            "pull, 1,000 at a time": partial(pull),
-            "handler": partial(handler),
-            "the handler's work in a `SKIP LOCKED` loop": partial(skip_locked_loop),
-        }
-        print_table("Draining a backlog", medians(server, rounds, cases))
-    print_table("Commit to arrival", medians(server, rounds, {"HTTP, 100 a second": latency}))
+ONE_POST = [
+    case(drain, ours(), 150_000),
+    case(drain, poller(), 120_000),
+    case(drain, poller(processes=2), 120_000),
+    case(drain, graphile_worker(processes=2), 100_000),
+    case(drain, pg_boss(workers=4), 80_000),
+    case(drain, DEBEZIUM, 120_000),
+]
+IN_BATCHES = Case(BATCHES, "ours", 300_000, drain_in_batches)
+LATENCY = [
+    case(latency, sender, 400)
+    for sender in (ours(), poller(), graphile_worker(processes=1), pg_boss(workers=1), DEBEZIUM)
+]
+SUSTAINED = [
+    case(sustained, ours(), 80_000),
+    case(sustained, poller(), 60_000),
+    case(sustained, graphile_worker(processes=1), 20_000),
+    case(sustained, pg_boss(workers=2), 30_000),
+    case(sustained, DEBEZIUM, 50_000),
+]

@@ -1,13 +1,29 @@
-"""A saga of six steps, each one small local write."""
+"""A saga of six steps: each one small local write, or each one POST."""
 
+import contextlib
+import json
 import time
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from common import Database, Figures, medians, percentiles, print_table
-from devcluster import Server
+from common import (
+    OURS,
+    Case,
+    Database,
+    Figures,
+    Trial,
+    check,
+    numbers,
+    percentiles,
+    wait_until,
+)
+from nginx import nginx
+from senders import node
 
-SAGAS = 20_000
 STEPS = 6
-ONE_AT_A_TIME = 300
+DBOS = "DBOS"
+BARE = "bare PL/pgSQL loop"
+DBOS_CONCURRENCY = 64
 
 STEP = """
 CREATE TABLE effects (order_id bigint, at timestamptz DEFAULT now());
@@ -17,61 +33,142 @@ BEGIN
 END $$;
 """
 
-DEFINITION = f"""
-SELECT saga.define('six', ARRAY(
-    SELECT saga.step('step_' || n, saga.call('step')) FROM generate_series(1, {STEPS}) n));
-"""
-
 # No engine at all, and so a bound: a state row, a history row and a commit for each step.
 BARE_LOOP = f"""
-CREATE TABLE state (id bigint PRIMARY KEY, step int, data jsonb);
+CREATE TABLE state (id bigserial PRIMARY KEY, step int, data jsonb);
 CREATE TABLE history (id bigint, step int, at timestamptz DEFAULT now(), PRIMARY KEY (id, step));
-CREATE PROCEDURE run_all() LANGUAGE plpgsql AS $$
+CREATE PROCEDURE run_all(sagas int) LANGUAGE plpgsql AS $$
 DECLARE
     given jsonb;
+    saga bigint;
 BEGIN
-    FOR n IN 1 .. {SAGAS} LOOP
+    FOR n IN 1 .. sagas LOOP
         given := jsonb_build_object('order_id', n);
-        INSERT INTO state VALUES (n, 0, given);
+        INSERT INTO state (step, data) VALUES (0, given) RETURNING id INTO saga;
         FOR s IN 1 .. {STEPS} LOOP
             PERFORM step(given);
-            UPDATE state SET step = s WHERE id = n;
-            INSERT INTO history VALUES (n, s);
+            UPDATE state SET step = s WHERE id = saga;
+            INSERT INTO history VALUES (saga, s);
             COMMIT;
         END LOOP;
     END LOOP;
 END $$;
 """
 
+# Takes a count, and whether to run them one at a time.  Returns the seconds that each took, or
+# else that all took.
+Engine = Callable[[int, bool], list[float]]
+Opener = Callable[[Database, str], contextlib.AbstractContextManager[Engine]]
 
-def engine(db: Database) -> Figures:
-    db.sql(STEP + DEFINITION)
-    start = time.perf_counter()
-    last = db.one(f"""SELECT (array_agg(saga.start('six', data)))[{SAGAS}]
-                      FROM generate_series(1, {SAGAS}) n, jsonb_build_object('order_id', n) data""")
-    db.expect(f"SELECT saga.wait('{last}', '10 min')", "completed")
-    while db.one("SELECT count(*) FROM effects") < SAGAS * STEPS:
-        time.sleep(0.005)
-    rate = SAGAS / (time.perf_counter() - start)
 
-    milliseconds = []
-    for n in range(ONE_AT_A_TIME):
+@contextlib.contextmanager
+def ours(db: Database, url: str) -> Iterator[Engine]:
+    action = "saga.call('step')"
+    if url:
+        db.sql(f"SELECT saga.participant('service', outbox.http('{url}'))")
+        action = "saga.command('service', 'step_' || id)"
+    db.sql(f"""SELECT saga.define('six', ARRAY(
+                   SELECT saga.step('step_' || id, {action}) FROM {numbers(STEPS)}))""")
+    start_sagas = "saga.start('six', jsonb_build_object('order_id', id))"
+
+    def one(n: int) -> float:
         start = time.perf_counter()
-        saga = db.one(f"SELECT saga.start('six', jsonb_build_object('order_id', {n}))")
+        saga = db.one(f"SELECT {start_sagas} FROM {numbers(1, n)}")
         db.expect(f"SELECT saga.wait('{saga}')", "completed")
-        milliseconds.append(1e3 * (time.perf_counter() - start))
-    db.expect("SELECT count(*) FROM effects", (SAGAS + ONE_AT_A_TIME) * STEPS)
-    return {"sagas/s": rate} | percentiles(milliseconds)
+        return time.perf_counter() - start
+
+    def run(count: int, singly: bool) -> list[float]:
+        if singly:
+            return [one(n) for n in range(count)]
+        db.sql("CREATE TEMPORARY TABLE started (id uuid)")
+        start = db.one("SELECT clock_timestamp()")
+        last = db.one(f"""WITH s AS (INSERT INTO started SELECT {start_sagas} FROM {numbers(count)}
+                                     RETURNING id) SELECT (array_agg(id))[{count}] FROM s""")
+        db.expect(f"SELECT saga.wait('{last}', '5 min')", "completed")
+        # Looking at them all takes time from the last few, so their own record says when they ended.
+        done = "FROM started JOIN saga.instances USING (id) WHERE status = 'completed'"
+        wait_until(lambda: db.one(f"SELECT count(*) {done}") == count, "the sagas to complete")
+        end = db.one(f"SELECT max(updated_at) {done}")
+        db.sql("DROP TABLE started")
+        return [(end - start).total_seconds()]
+
+    yield run
 
 
-def bare_loop(db: Database) -> Figures:
+@contextlib.contextmanager
+def dbos(db: Database, url: str) -> Iterator[Engine]:
+    with node(db, "dbos.js", RECEIVER=url) as process:
+
+        def run(count: int, singly: bool) -> list[float]:
+            assert process.stdin and process.stdout
+            start = time.perf_counter()
+            print(count, 1 if singly else DBOS_CONCURRENCY, file=process.stdin, flush=True)
+            each = json.loads(process.stdout.readline())
+            seconds = time.perf_counter() - start
+            check("completed workflows", len(each), count)
+            return [milliseconds / 1e3 for milliseconds in each] if singly else [seconds]
+
+        yield run
+
+
+def expect_effects(db: Database, count: int) -> None:
+    """Each saga has had each step once."""
+    db.expect(
+        f"""SELECT ARRAY[count(*), count(*) FILTER (WHERE steps = {STEPS})]
+            FROM (SELECT count(*) FROM effects GROUP BY order_id) s(steps)""",
+        [count, count],
+    )
+    db.sql("TRUNCATE effects")
+
+
+@contextlib.contextmanager
+def local(engine: Opener, db: Database) -> Iterator[Trial]:
+    db.sql(STEP)
+    with engine(db, "") as run:
+
+        def trial(count: int) -> Figures:
+            [seconds] = run(count, False)
+            expect_effects(db, count)
+            singles = min(count, 200)
+            milliseconds = [1e3 * seconds for seconds in run(singles, True)]
+            expect_effects(db, singles)
+            return {"sagas/s": count / seconds} | percentiles(milliseconds)
+
+        yield trial
+
+
+@contextlib.contextmanager
+def over_http(engine: Opener, db: Database) -> Iterator[Trial]:
+    with nginx(db.server) as receiver, engine(db, receiver.url) as run:
+
+        def trial(count: int) -> Figures:
+            [seconds] = run(count, False)
+            receiver.arrivals(count * STEPS)
+            return {"sagas/s": count / seconds}
+
+        yield trial
+
+
+@contextlib.contextmanager
+def bare_loop(db: Database) -> Iterator[Trial]:
     db.sql(STEP + BARE_LOOP)
-    db.sql("SET synchronous_commit = off")
-    seconds = db.timed("CALL run_all()")
-    db.expect("SELECT count(*) FROM effects", SAGAS * STEPS)
-    return {"sagas/s": SAGAS / seconds}
+    # Executors commit in the same way.
+    db.sql("SET synchronous_commit = off; SET enable_seqscan = off")
+
+    def trial(count: int) -> Figures:
+        seconds = db.timed(f"CALL run_all({count})")
+        expect_effects(db, count)
+        return {"sagas/s": count / seconds}
+
+    yield trial
 
 
-def run(server: Server, rounds: int) -> None:
-    cases = {"`saga.start`": engine, "a bare PL/pgSQL loop": bare_loop}
-    print_table("Six local steps", medians(server, rounds, cases))
+LOCAL = [
+    Case(OURS, "ours", 15_000, partial(local, ours)),
+    Case(BARE, "baseline", 15_000, bare_loop),
+    Case(DBOS, "product", 1_000, partial(local, dbos)),
+]
+OVER_HTTP = [
+    Case(OURS, "ours", 6_000, partial(over_http, ours)),
+    Case(DBOS, "product", 1_000, partial(over_http, dbos)),
+]

@@ -24,8 +24,8 @@ build/pg_config.out: FORCE
 	@mkdir -p $(@D)
 	@$(PG_CONFIG) | cmp -s - $@ || $(PG_CONFIG) > $@
 
-.PHONY: FORCE deps-psql deps-demo deps-test deps-diagrams deps-lint deps-bench
-deps-psql deps-demo deps-test deps-diagrams deps-lint deps-bench: deps-%:
+.PHONY: FORCE deps-psql deps-demo deps-test deps-diagrams deps-lint deps-bench deps-bench-quick
+deps-psql deps-demo deps-test deps-diagrams deps-lint deps-bench deps-bench-quick: deps-%:
 	@scripts/install-deps $*
 
 .PHONY: psql demo demo-choreography demo-orchestration
@@ -41,9 +41,14 @@ demo-choreography: deps-demo
 demo-orchestration: deps-demo
 	@PYTHONPATH=examples $(WITH_CLUSTER) $(TOOLS)/python examples/orchestration/orchestration.py
 
-.PHONY: bench-quick
-bench-quick: deps-bench
-	@PYTHONPATH=scripts $(TOOLS)/python bench/quick.py $(BENCH_ARGS)
+.PHONY: bench bench-quick
+bench: deps-bench
+	@scripts/install-peers node debezium
+	@PYTHONPATH=scripts $(TOOLS)/python bench/main.py $(BENCH_ARGS)
+
+bench-quick: deps-bench-quick
+	@scripts/install-peers node
+	@PYTHONPATH=scripts $(TOOLS)/python bench/main.py --quick $(BENCH_ARGS)
 
 .PHONY: test test-regress test-pgtap test-isolation test-model test-e2e
 test: test-regress test-pgtap test-isolation test-model test-e2e test-chaos

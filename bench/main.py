@@ -1,0 +1,68 @@
+"""Times the extension beside its peers, and rewrites the figures of docs/performance.md.
+
+A run that is quick, scaled or narrowed to some cases is a trial, and writes to build/bench instead.
+"""
+
+import argparse
+import sys
+
+import machine
+import report
+from common import Bench, check
+from devcluster import ROOT, Installation, Server
+from parts import PARTS
+
+# Durability is left at its defaults.  The old snapshot's databases all have workers at once.
+SETTINGS = {
+    "shared_buffers": "1GB",
+    "max_wal_size": "8GB",
+    "checkpoint_timeout": "30min",
+    "logical_decoding_work_mem": "1GB",
+    "max_worker_processes": "32",
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--only", choices=PARTS, nargs="+", action="extend", help="the parts to run and replace")
+    add("--case", action="append", default=[], help="only the cases with this in their name")
+    add("--rounds", type=int, default=3, help="how many runs a median is taken of")
+    add("--scale", type=float, default=1, help="multiplies every size and duration")
+    add("--quick", action="store_true", help="no products, and no long part unless it is named")
+    add("--report", action="store_true", help="run nothing, and write the page from its data")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1 or arguments.scale <= 0:
+        parser.error("--rounds and --scale must be positive")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    trial = arguments.quick or arguments.case or arguments.scale != 1
+    directory = ROOT / ("build/bench" if trial else "docs")
+    results = report.load(directory)
+    if arguments.report:
+        report.save(directory, results)
+        return
+
+    usual = [name for name, part in PARTS.items() if not (arguments.quick and part.long)]
+    names = arguments.only or usual
+    with Installation() as installation:
+        for name in names:
+            print(f"{name}:", file=sys.stderr)
+            with Server(installation, {**SETTINGS, **PARTS[name].settings}) as server:
+                rounds, scale = arguments.rounds, arguments.scale
+                bench = Bench(server, rounds, scale, arguments.quick, arguments.case)
+                rows = PARTS[name].run(bench)
+                check("crashes", server.crashes(), [])
+                about = machine.describe(server, arguments.quick)
+            results[name] = report.Result(about | {"rounds": str(rounds)}, rows)
+            report.save(directory, results)
+            print(f"\n{report.table(name, results[name])}\n", flush=True)
+    print(report.targets({name: results[name] for name in names}))
+    print(f"\nWritten to {directory.relative_to(ROOT)}/performance.md, .json and .svg")
+
+
+if __name__ == "__main__":
+    main()
