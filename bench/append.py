@@ -95,7 +95,8 @@ PLAIN_TRIGGER = Method(
 PGQ_TRIGGER = Method(
     "PgQ `jsontriga`",
     "product",
-    PGQ + "CREATE TRIGGER q AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION pgq.jsontriga('@')",
+    PGQ
+    + "CREATE TRIGGER q AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION pgq.jsontriga('@')",
     ids=PGQ_IDS,
 )
 METHODS = [PUBLISH, PLAIN_INSERT, PGQ_INSERT, CAPTURE, PLAIN_TRIGGER, PGQ_TRIGGER]

@@ -6,8 +6,8 @@ from html import escape
 
 import append
 from common import OURS, Role, Rows, number
-from targets import NO_POST, POST
 from relay import BATCHES
+from targets import NO_POST, POST
 
 WIDTH = 920
 MARGIN = 28

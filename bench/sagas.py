@@ -85,7 +85,7 @@ def ours(db: Database, url: str) -> Iterator[Engine]:
         last = db.one(f"""WITH s AS (INSERT INTO started SELECT {start_sagas} FROM {numbers(count)}
                                      RETURNING id) SELECT (array_agg(id))[{count}] FROM s""")
         db.expect(f"SELECT saga.wait('{last}', '5 min')", "completed")
-        # Looking at them all takes time from the last few, so their own record says when they ended.
+        # Looking at them all takes a while, so their own record says when they ended.
         done = "FROM started JOIN saga.instances USING (id) WHERE status = 'completed'"
         wait_until(lambda: db.one(f"SELECT count(*) {done}") == count, "the sagas to complete")
         end = db.one(f"SELECT max(updated_at) {done}")

@@ -31,7 +31,9 @@ class Variation:
     job: float = 1
 
 
-def publish(db: Database, count: int, topic: str = "'t1'", payload: str = PAYLOAD, key: str = KEY) -> float:
+def publish(
+    db: Database, count: int, topic: str = "'t1'", payload: str = PAYLOAD, key: str = KEY
+) -> float:
     query = f"SELECT count(outbox.publish({topic}, {payload}, {key})) FROM {numbers(count)}"
     return 1e6 * db.timed(query) / count
 
@@ -57,8 +59,8 @@ def post(
         url = receiver.url
         if tls:
             url = f"https://127.0.0.1:{receiver.tls_port}/"
-            db.sql(f"ALTER DATABASE {db.name} SET outbox_saga.secrets_directory = '{receiver.directory}'")
-            db.sql(f"SET outbox_saga.secrets_directory = '{receiver.directory}'")
+            setting = f"SET outbox_saga.secrets_directory = '{receiver.directory}'"
+            db.sql(f"{setting}; ALTER DATABASE {db.name} {setting}")
             options += ", ca_cert => '${cert.pem}'"
         db.sql(f"""SELECT outbox.subscribe('s' || id, 't' || id, outbox.http('{url}'{options}))
                    FROM {numbers(subscriptions)}""")

@@ -35,7 +35,8 @@ CREATE FUNCTION nothing(jsonb) RETURNS void LANGUAGE sql AS '';
 CREATE FUNCTION look(jsonb) RETURNS jsonb LANGUAGE sql AS 'SELECT to_jsonb(saga.current())';
 CREATE FUNCTION fail(outbox.message) RETURNS void LANGUAGE plpgsql AS $$ BEGIN RAISE 'no'; END $$;
 CREATE FUNCTION event(id text) RETURNS jsonb RETURN jsonb_build_object(
-    'specversion', '1.0', 'id', id, 'source', '/elsewhere', 'type', 'service.act', 'data', '{}'::jsonb);
+    'specversion', '1.0', 'id', id, 'source', '/elsewhere', 'type', 'service.act',
+    'data', '{}'::jsonb);
 CREATE FUNCTION command() RETURNS jsonb RETURN event('c') || jsonb_build_object(
     'sagaid', gen_random_uuid(), 'sagastep', 'a', 'sagaphase', 'action', 'sagatoken', 't',
     'sagaexpires', now() + '1 day');
@@ -102,7 +103,10 @@ POLL = "SELECT outbox.poll('pulled')"
 
 CALLS = [
     call(f"outbox.publish('one', {PAYLOAD}, 'k')", commits=True),
-    call("outbox.cancel(current_setting('a.id')::uuid)", f"SELECT set_config('a.id', {DELAY}::text, true)"),
+    call(
+        "outbox.cancel(current_setting('a.id')::uuid)",
+        f"SELECT set_config('a.id', {DELAY}::text, true)",
+    ),
     call("outbox.pending()", "SELECT outbox.publish('one', '{}')"),
     call("outbox.read(:seq)"),
     Call("`outbox.read`, a rare topic", "SELECT outbox.read(0, 100, 'latest')", grows=True),
@@ -114,7 +118,10 @@ CALLS = [
     call("outbox.uncapture('things')", "SELECT outbox.capture('things')"),
     call("outbox.adopt('their_outbox', '{kind}')"),
     call("outbox.subscribe('new', '*', outbox.pull(), retry => outbox.backoff())"),
-    Call("`outbox.subscribe`, `since`", "SELECT outbox.subscribe('new', '*', outbox.pull(), since => now() - interval '1 s')"),
+    Call(
+        "`outbox.subscribe`, `since`",
+        "SELECT outbox.subscribe('new', '*', outbox.pull(), since => now() - interval '1 s')",
+    ),
     call("outbox.http('http://127.0.0.1/'), outbox.notify('c'), outbox.handler('fail')"),
     call("outbox.postgres('host=127.0.0.1 dbname=other')"),
     call("outbox.unsubscribe('current')"),
@@ -171,7 +178,7 @@ CALLS = [
     call("outbox.schedule_maintain('0 3 * * *')"),
     call("outbox.unschedule('maintain')", "SELECT outbox.schedule_maintain('0 3 * * *')"),
     Call("`outbox.maintain`", "CALL outbox.maintain()", commits=True),
-]  # fmt: skip
+]
 
 PUBLIC = r"""
 SELECT array_agg(DISTINCT schema || '.' || name)
