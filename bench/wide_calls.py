@@ -66,7 +66,7 @@ VALUES = {
     "polled": "SELECT id FROM outbox.poll('pulled', 1, '1 min')",
     "latest": "SELECT outbox.publish('latest', '{}')",
     "seq": "SELECT max(seq) - 200 FROM outbox.messages",
-    "command": "SELECT command()",
+    "command": "SELECT command()::text",
 }
 
 SECRET = bytes(range(24))
@@ -173,6 +173,8 @@ CALLS = [
     call("outbox.doctor()", grows=True),
     call("outbox.metrics()", grows=True),
     call("outbox.allow('somebody', 'publish')"),
+    call("outbox.disallow('somebody', 'publish')", "SELECT outbox.allow('somebody', 'publish')"),
+    view("outbox.abilities"),
     call("outbox.schedule('job', '0 3 * * *', 'due', '{}')"),
     call("saga.schedule('job', '0 3 * * *', 'short', '{}')"),
     call("outbox.schedule_maintain('0 3 * * *')"),
