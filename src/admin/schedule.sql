@@ -128,7 +128,7 @@ $$;
 CREATE FUNCTION outbox._do_schedule(job text, cron text, topic text, payload jsonb)
 RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT outbox._schedule(
-        job, cron, 'outbox.publish(text, jsonb, text, jsonb, timestamptz)',
+        job, cron, 'outbox.publish(text, jsonb, text, anycompatible, timestamptz)',
         format('SELECT outbox.publish(%L::pg_catalog.text, %L::pg_catalog.jsonb)', topic, payload),
         true)
 $$;

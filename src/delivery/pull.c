@@ -9,7 +9,6 @@
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
-#include "utils/array.h"
 #include "utils/timestamp.h"
 
 #include "common/arguments.h"
@@ -96,7 +95,7 @@ Datum
 outbox_poll(PG_FUNCTION_ARGS)
 {
 	Poll poll = {fcinfo, arguments_require(fcinfo, 0, "name"), read_max_argument(fcinfo, 1)};
-	int64 wait = backoff_duration(DatumGetIntervalP(arguments_require(fcinfo, 2, "wait")));
+	int64 wait = backoff_duration(arguments_interval(fcinfo, 2, "wait"));
 
 	PreventCommandIfReadOnly("outbox.poll()");
 	poll.max = Min(poll.max, CLAIM_MAX_MESSAGES);
@@ -112,19 +111,14 @@ Datum
 outbox_ack(PG_FUNCTION_ARGS)
 {
 	Subscription *subscription;
-	ArrayType *ids = DatumGetArrayTypeP(arguments_require(fcinfo, 1, "ids"));
+	int count;
+	pg_uuid_t *ids = arguments_uuids(fcinfo, 1, "ids", &count);
 	Claim claim;
 	ListCell *cell;
 
 	PreventCommandIfReadOnly("outbox.ack()");
-	if (array_contains_nulls(ids))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-				errmsg("argument \"ids\" must not hold a null"),
-				errhint("Pass the \"id\" of each message that outbox.poll() returned."));
-
 	subscription = open_subscription(arguments_require(fcinfo, 0, "name"));
-	claim = claim_by_id(subscription, (pg_uuid_t *) ARR_DATA_PTR(ids),
-						ArrayGetNItems(ARR_NDIM(ids), ARR_DIMS(ids)));
+	claim = claim_by_id(subscription, ids, count);
 	foreach (cell, claim.owed)
 		claim_settle(&claim, lfirst(cell));
 	ledger_save(claim.ledger);
@@ -134,7 +128,7 @@ outbox_ack(PG_FUNCTION_ARGS)
 Datum
 outbox_nack(PG_FUNCTION_ARGS)
 {
-	pg_uuid_t *id = DatumGetUUIDP(arguments_require(fcinfo, 1, "id"));
+	pg_uuid_t *id = arguments_uuid(fcinfo, 1, "id");
 	Failure failure = {
 		.error =
 			PG_ARGISNULL(2) ? "refused by the consumer" : text_to_cstring(PG_GETARG_TEXT_PP(2)),

@@ -13,18 +13,19 @@ $$;
 COMMENT ON FUNCTION outbox.pull IS
     'A destination: consumers call outbox.poll(). With "consumer", only that role''s members may.';
 
-CREATE FUNCTION outbox.poll(name text, max int DEFAULT 100, wait interval DEFAULT '0')
+CREATE FUNCTION outbox.poll(name text, max bigint DEFAULT 100,
+                            wait anycompatible DEFAULT '0'::interval)
 RETURNS SETOF outbox.message
 LANGUAGE c ROWS 100 AS 'MODULE_PATHNAME', 'outbox_poll';
 COMMENT ON FUNCTION outbox.poll IS
     'The next unsettled messages, which no other consumer gets until this transaction ends.';
 
-CREATE FUNCTION outbox.ack(name text, ids uuid[]) RETURNS int
+CREATE FUNCTION outbox.ack(name text, ids anycompatiblearray) RETURNS int
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_ack';
 COMMENT ON FUNCTION outbox.ack IS
     'Settles polled messages if this transaction commits. Returns how many were unsettled.';
 
-CREATE FUNCTION outbox.nack(name text, id uuid, error text DEFAULT NULL) RETURNS boolean
+CREATE FUNCTION outbox.nack(name text, id anycompatible, error text DEFAULT NULL) RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_nack';
 COMMENT ON FUNCTION outbox.nack IS
     'Sets a polled message aside for a retry; later ones of its key wait. False if it was settled.';

@@ -126,7 +126,7 @@ Datum
 outbox_wait(PG_FUNCTION_ARGS)
 {
 	Waiter waiter = {arguments_require(fcinfo, 0, "name"), scan_head(), .checked = 0};
-	int64 timeout = backoff_duration(DatumGetIntervalP(arguments_require(fcinfo, 1, "timeout")));
+	int64 timeout = backoff_duration(arguments_interval(fcinfo, 1, "timeout"));
 	TimestampTz deadline = GetCurrentTimestamp() + timeout;
 
 	/* A handler's work is committed asynchronously. */

@@ -68,8 +68,8 @@ RETURNS TABLE (state text, seq bigint, backlog bigint, oldest_age interval, fail
                dead bigint, retained_bytes bigint, last_error text)
 LANGUAGE c STABLE ROWS 1 AS 'MODULE_PATHNAME', 'outbox_on_behalf';
 
-CREATE FUNCTION outbox.wait(name text, timeout interval DEFAULT '30 s') RETURNS boolean
-LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_wait';
+CREATE FUNCTION outbox.wait(name text, timeout anycompatible DEFAULT '30 s'::interval)
+RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_wait';
 COMMENT ON FUNCTION outbox.wait IS
     'Blocks until a subscription has settled all that is committed so far. False at the timeout.';
 

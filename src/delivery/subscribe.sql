@@ -189,8 +189,20 @@ CREATE FUNCTION outbox.subscribe(name text, topics text, destination outbox.dest
                                  forward boolean DEFAULT false)
 RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_on_behalf_discreetly';
-COMMENT ON FUNCTION outbox.subscribe IS
+COMMENT ON FUNCTION outbox.subscribe(text, text, outbox.destination, jsonb, timestamptz,
+                                     outbox.backoff, boolean) IS
     'Delivers the messages of some topics to a destination. Run again, it updates the subscription.';
+
+CREATE FUNCTION outbox.subscribe(name text, topics text, destination text,
+                                 match jsonb DEFAULT NULL, since timestamptz DEFAULT NULL,
+                                 retry outbox.backoff DEFAULT outbox.backoff(),
+                                 forward boolean DEFAULT false)
+RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT outbox._refuse_destination(destination)
+$$;
+COMMENT ON FUNCTION outbox.subscribe(text, text, text, jsonb, timestamptz,
+                                     outbox.backoff, boolean) IS
+    'Refuses a destination that is a string, and says how to make one.';
 
 -- For the relay, which must not wait for a row: a pause that it misses, it asks for again.
 CREATE FUNCTION outbox._report_outage(id int, error text, gone boolean) RETURNS void

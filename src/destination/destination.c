@@ -4,15 +4,19 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "executor/executor.h"
 #include "utils/numeric.h"
 
+#include "common/arguments.h"
 #include "common/caller.h"
 #include "common/json.h"
 #include "destination/declarer.h"
 #include "destination/destination.h"
 
 PG_FUNCTION_INFO_V1(outbox_check_destination);
+PG_FUNCTION_INFO_V1(outbox_refuse_destination);
 
 /* HTTP's pump comes first: it also ends the name lookups that others go on from. */
 static const DestinationKind *const kinds[] = {&http_destination, &notify_destination,
@@ -74,6 +78,31 @@ destination_number(JsonbContainer *options, const char *name, double min, double
 				errmsg("%s is out of range for \"%s\"", digits, name),
 				errhint("Give a value from %.10g to %.10g.", min, max));
 	return value;
+}
+
+long
+destination_timeout(JsonbContainer *options)
+{
+	double seconds = destination_number(options, "timeout", -INFINITY, INFINITY);
+
+	if (seconds < 0.001 || seconds > SECS_PER_DAY)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a timeout of %.10g seconds is out of range", seconds),
+				errhint("Give a timeout from 1 ms to 1 day."));
+	return (long) rint(1000 * seconds);
+}
+
+/* The string is likely a URL or a conninfo, which may hold a secret, so it is not quoted. */
+Datum
+outbox_refuse_destination(PG_FUNCTION_ARGS)
+{
+	arguments_require(fcinfo, 0, "destination");
+	ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+			errmsg("argument \"destination\" cannot be a string"),
+			errhint("Wrap a URL in outbox.http(), or use outbox.postgres(), outbox.notify(), "
+					"outbox.handler() or outbox.pull()."),
+			errhidestmt(true), errhidecontext(true));
+	PG_RETURN_VOID();
 }
 
 Datum

@@ -101,6 +101,9 @@ extern TimestampTz destination_pump(TimestampTz now);
 /* For open(): a numeric option, which must be there and within its bounds. */
 extern double destination_number(JsonbContainer *options, const char *name, double min, double max);
 
+/* For open(): the option "timeout", in milliseconds. */
+extern long destination_timeout(JsonbContainer *options);
+
 /* For open(): a text option, which must be there. */
 extern char *destination_text(JsonbContainer *options, const char *name);
 

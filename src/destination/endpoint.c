@@ -6,8 +6,6 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "datatype/timestamp.h"
 
 #include "common/json.h"
@@ -318,8 +316,7 @@ endpoint_create(JsonbContainer *options, int batch_size, bool dry_run)
 	endpoint->secrets.dry_run = dry_run;
 	endpoint->secrets.options = options;
 	endpoint->format = format_choose(destination_text(options, "format"), batch_size);
-	endpoint->timeout_ms =
-		(long) rint(1000 * destination_number(options, "timeout", 0.001, SECS_PER_DAY));
+	endpoint->timeout_ms = destination_timeout(options);
 	initStringInfo(&endpoint->sensitive);
 
 	set_url(endpoint, destination_text(options, "url"));

@@ -7,8 +7,6 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -295,8 +293,7 @@ postgres_open(JsonbContainer *options)
 		(int) destination_number(options, "concurrency", 1, MAX_CONCURRENCY);
 	postgres->base.batch_size =
 		(int) destination_number(options, "batch_size", 1, DESTINATION_MAX_BATCH);
-	postgres->timeout =
-		MILLISECONDS(rint(1000 * destination_number(options, "timeout", 0.001, SECS_PER_DAY)));
+	postgres->timeout = MILLISECONDS(destination_timeout(options));
 	dlist_init(&postgres->idle);
 	(void) conninfo_create(options, true);
 	return &postgres->base;

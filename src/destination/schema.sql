@@ -14,3 +14,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT options || jsonb_build_object('declared_by', rolname, 'by_superuser', rolsuper)
     FROM pg_roles WHERE oid = outbox._caller()
 $$;
+
+-- For overloads that catch a bare URL, which PostgreSQL would call a "malformed record literal".
+CREATE FUNCTION outbox._refuse_destination(destination text) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_refuse_destination';

@@ -107,10 +107,11 @@ read_tolerance(Datum interval)
 static void
 check(FunctionCallInfo fcinfo, Slice body)
 {
-	Jsonb *headers = DatumGetJsonbP(arguments_require(fcinfo, ARG_HEADERS, "headers"));
+	Jsonb *headers = arguments_json(fcinfo, ARG_HEADERS, "headers");
 	SignatureKeys keys =
 		signature_parse_keys(TextDatumGetCString(arguments_require(fcinfo, ARG_SECRET, "secret")));
-	float8 tolerance = read_tolerance(arguments_require(fcinfo, ARG_TOLERANCE, "tolerance"));
+	float8 tolerance =
+		read_tolerance(IntervalPGetDatum(arguments_interval(fcinfo, ARG_TOLERANCE, "tolerance")));
 	Slice id;
 	Slice timestamp;
 

@@ -88,7 +88,7 @@ delete_by_id(Datum id)
 Datum
 outbox_cancel(PG_FUNCTION_ARGS)
 {
-	Datum id = arguments_require(fcinfo, 0, "id");
+	Datum id = UUIDPGetDatum(arguments_uuid(fcinfo, 0, "id"));
 	TM_Result result;
 
 	PreventCommandIfReadOnly("outbox.cancel()");

@@ -89,7 +89,7 @@ publish(FunctionCallInfo fcinfo, Jsonb *payload)
 				errhint("Use an identifier, or a hash of the value."));
 
 	message = publish_compose(topic, key, publish_payload(payload),
-							  PG_ARGISNULL(3) ? NULL : PG_GETARG_JSONB_P(3));
+							  PG_ARGISNULL(3) ? NULL : arguments_json(fcinfo, 3, "attributes"));
 
 	if (!PG_ARGISNULL(4) && PG_GETARG_TIMESTAMPTZ(4) > message.created_at)
 		delayed_add(&message, PG_GETARG_TIMESTAMPTZ(4));

@@ -41,13 +41,13 @@ read_emit(FunctionCallInfo fcinfo, const Message *message)
 int
 read_max_argument(FunctionCallInfo fcinfo, int n)
 {
-	int max = DatumGetInt32(arguments_require(fcinfo, n, "max"));
+	int64 max = DatumGetInt64(arguments_require(fcinfo, n, "max"));
 
 	if (max < 1)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("max must be at least 1, not %d", max),
+				errmsg("max must be at least 1, not " INT64_FORMAT, max),
 				errhint("Give the number of messages that you can take at once."));
-	return max;
+	return (int) Min(max, PG_INT32_MAX);
 }
 
 Datum

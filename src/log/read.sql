@@ -1,5 +1,5 @@
 
-CREATE FUNCTION outbox.read(after bigint, max int DEFAULT 100, topics text DEFAULT '*')
+CREATE FUNCTION outbox.read(after bigint, max bigint DEFAULT 100, topics text DEFAULT '*')
 RETURNS SETOF outbox.message
 LANGUAGE c STABLE ROWS 100 AS 'MODULE_PATHNAME', 'outbox_read';
 COMMENT ON FUNCTION outbox.read IS

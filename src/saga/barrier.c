@@ -367,7 +367,7 @@ expect_record(const BarrierCommand *command)
 Datum
 saga_admit(PG_FUNCTION_ARGS)
 {
-	BarrierCommand command = barrier_command_parse(barrier_json_argument(fcinfo, 0, "command"));
+	BarrierCommand command = barrier_command_parse(arguments_json(fcinfo, 0, "command"));
 	TupleDesc columns;
 	Jsonb *reply;
 
@@ -385,10 +385,9 @@ saga_admit(PG_FUNCTION_ARGS)
 Datum
 saga_record(PG_FUNCTION_ARGS)
 {
-	BarrierCommand command = barrier_command_parse(barrier_json_argument(fcinfo, 0, "command"));
+	BarrierCommand command = barrier_command_parse(arguments_json(fcinfo, 0, "command"));
 	bool ok = DatumGetBool(arguments_require(fcinfo, 1, "ok"));
-	Jsonb *reply =
-		barrier_reply(ok, PG_ARGISNULL(2) ? NULL : barrier_json_argument(fcinfo, 2, "data"));
+	Jsonb *reply = barrier_reply(ok, PG_ARGISNULL(2) ? NULL : arguments_json(fcinfo, 2, "data"));
 
 	PreventCommandIfReadOnly("saga.record()");
 	barrier_record(&command, ok, reply);

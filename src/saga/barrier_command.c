@@ -7,7 +7,6 @@
 #include "catalog/pg_type.h"
 #include "utils/timestamp.h"
 
-#include "common/arguments.h"
 #include "common/json.h"
 #include "log/attributes.h"
 #include "log/message.h"
@@ -15,15 +14,6 @@
 
 /* A step and a token together have to fit an index entry. */
 #define MAX_MEMBER_BYTES 1024
-
-Jsonb *
-barrier_json_argument(FunctionCallInfo fcinfo, int n, const char *name)
-{
-	Datum value = arguments_require(fcinfo, n, name);
-
-	return get_fn_expr_argtype(fcinfo->flinfo, n) == JSONBOID ? DatumGetJsonbP(value)
-															  : arguments_parse_json(value, name);
-}
 
 static int
 hint_at_command(void)

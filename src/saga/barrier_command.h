@@ -23,9 +23,6 @@ typedef struct BarrierCommand
 	Slice lineage; /* its trace and correlation, as log/attributes.h stores them */
 } BarrierCommand;
 
-/* Argument n, which may be jsonb, json or text and must not be null. */
-extern Jsonb *barrier_json_argument(FunctionCallInfo fcinfo, int n, const char *name);
-
 /* From a CloudEvent or an outbox.message.  Raises, with the cause, on anything else. */
 extern BarrierCommand barrier_command_parse(Jsonb *event);
 extern void barrier_command_check_type(const char *type);

@@ -22,9 +22,14 @@ LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'saga_find';
 COMMENT ON FUNCTION saga.find IS
     'The instance that was started with this key. Raises if there is none.';
 
-CREATE FUNCTION saga.wait(id uuid, timeout interval DEFAULT '30 s') RETURNS text
+CREATE FUNCTION saga.wait(id anycompatible, timeout interval DEFAULT '30 s') RETURNS text
 LANGUAGE c AS 'MODULE_PATHNAME', 'saga_wait';
-COMMENT ON FUNCTION saga.wait IS
+COMMENT ON FUNCTION saga.wait(anycompatible, interval) IS
+    'Blocks until a saga has durably ended or got stuck, or until the timeout, and returns its status.';
+
+CREATE FUNCTION saga.wait(id anycompatible, timeout text) RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'saga_wait';
+COMMENT ON FUNCTION saga.wait(anycompatible, text) IS
     'Blocks until a saga has durably ended or got stuck, or until the timeout, and returns its status.';
 
 CREATE FUNCTION saga.run(id uuid) RETURNS text

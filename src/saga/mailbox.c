@@ -94,7 +94,7 @@ mailbox_post_fault(Slice token, const char *error)
 static Jsonb *
 optional_json(FunctionCallInfo fcinfo, int n)
 {
-	return PG_ARGISNULL(n) ? NULL : barrier_json_argument(fcinfo, n, "data");
+	return PG_ARGISNULL(n) ? NULL : arguments_json(fcinfo, n, "data");
 }
 
 static const char *
@@ -139,7 +139,7 @@ require_signal(const Definition *definition, const char *signal)
 Datum
 saga_signal(PG_FUNCTION_ARGS)
 {
-	const pg_uuid_t *id = DatumGetUUIDP(arguments_require(fcinfo, 0, "id"));
+	const pg_uuid_t *id = arguments_uuid(fcinfo, 0, "id");
 	Mail mail = {
 		.kind = MAIL_SIGNAL,
 		.subject = TextDatumGetCString(arguments_require(fcinfo, 1, "signal")),
@@ -156,7 +156,7 @@ saga_signal(PG_FUNCTION_ARGS)
 Datum
 saga_cancel(PG_FUNCTION_ARGS)
 {
-	const pg_uuid_t *id = DatumGetUUIDP(arguments_require(fcinfo, 0, "id"));
+	const pg_uuid_t *id = arguments_uuid(fcinfo, 0, "id");
 	Mail mail = {
 		.kind = MAIL_CANCEL,
 		.subject = "",

@@ -94,8 +94,17 @@ CREATE FUNCTION saga.participant(name text, destination outbox.destination,
                                  retry outbox.backoff DEFAULT NULL, consumer name DEFAULT NULL)
 RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_on_behalf_discreetly';
-COMMENT ON FUNCTION saga.participant IS
+COMMENT ON FUNCTION saga.participant(text, outbox.destination, int[], outbox.backoff, name) IS
     'Says where the commands for a service go. Run again, it updates the participant.';
+
+CREATE FUNCTION saga.participant(name text, destination text,
+                                 refusals int[] DEFAULT '{402,422}',
+                                 retry outbox.backoff DEFAULT NULL, consumer name DEFAULT NULL)
+RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT outbox._refuse_destination(destination)
+$$;
+COMMENT ON FUNCTION saga.participant(text, text, int[], outbox.backoff, name) IS
+    'Refuses a destination that is a string, and says how to make one.';
 
 -- outbox.unsubscribe() drops a participant, once no saga can send it another command.
 CREATE FUNCTION saga._drop_participant() RETURNS trigger

@@ -115,7 +115,7 @@ run_and_record(const Routine *routine, const BarrierCommand *command)
 Datum
 saga_execute(PG_FUNCTION_ARGS)
 {
-	BarrierCommand command = barrier_command_parse(barrier_json_argument(fcinfo, 0, "command"));
+	BarrierCommand command = barrier_command_parse(arguments_json(fcinfo, 0, "command"));
 	Routine routine = find_routine(command.type);
 	Jsonb *reply;
 

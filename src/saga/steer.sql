@@ -14,22 +14,23 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'saga_reply';
 COMMENT ON FUNCTION saga.reply(text, boolean, text) IS
     'Answers a command with a success or a refusal. False if the answer is no longer awaited.';
 
-CREATE FUNCTION saga.signal(id uuid, signal text, data jsonb DEFAULT NULL, ok boolean DEFAULT true)
+CREATE FUNCTION saga.signal(id anycompatible, signal text, data jsonb DEFAULT NULL,
+                            ok boolean DEFAULT true)
 RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'saga_signal';
-COMMENT ON FUNCTION saga.signal(uuid, text, jsonb, boolean) IS
+COMMENT ON FUNCTION saga.signal(anycompatible, text, jsonb, boolean) IS
     'Tells a saga what one of its steps expects, now or later. False if no step is left for it.';
 
-CREATE FUNCTION saga.signal(id uuid, signal text, data json, ok boolean DEFAULT true)
+CREATE FUNCTION saga.signal(id anycompatible, signal text, data json, ok boolean DEFAULT true)
 RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'saga_signal';
-COMMENT ON FUNCTION saga.signal(uuid, text, json, boolean) IS
+COMMENT ON FUNCTION saga.signal(anycompatible, text, json, boolean) IS
     'Tells a saga what one of its steps expects, now or later. False if no step is left for it.';
 
-CREATE FUNCTION saga.signal(id uuid, signal text, data text, ok boolean DEFAULT true)
+CREATE FUNCTION saga.signal(id anycompatible, signal text, data text, ok boolean DEFAULT true)
 RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'saga_signal';
-COMMENT ON FUNCTION saga.signal(uuid, text, text, boolean) IS
+COMMENT ON FUNCTION saga.signal(anycompatible, text, text, boolean) IS
     'Tells a saga what one of its steps expects, now or later. False if no step is left for it.';
 
-CREATE FUNCTION saga.cancel(id uuid, reason text DEFAULT NULL) RETURNS boolean
+CREATE FUNCTION saga.cancel(id anycompatible, reason text DEFAULT NULL) RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'saga_cancel';
 COMMENT ON FUNCTION saga.cancel IS
     'Asks for a saga to be compensated. False if it has turned back or ended, or its pivot may have run.';

@@ -84,7 +84,7 @@ saga_resolve(PG_FUNCTION_ARGS)
 {
 	bool ok = DatumGetBool(arguments_require(fcinfo, 1, "ok"));
 	char *note = history_clip(slice_of_text(DatumGetTextPP(arguments_require(fcinfo, 2, "note"))));
-	Jsonb *data = PG_ARGISNULL(3) ? NULL : barrier_json_argument(fcinfo, 3, "data");
+	Jsonb *data = PG_ARGISNULL(3) ? NULL : arguments_json(fcinfo, 3, "data");
 	TimestampTz now = GetCurrentTimestamp();
 	Instance *instance;
 	Outcome outcome;

@@ -62,8 +62,8 @@ has_halted(void *arg)
 Datum
 saga_wait(PG_FUNCTION_ARGS)
 {
-	Watch watch = {.id = DatumGetUUIDP(arguments_require(fcinfo, 0, "id"))};
-	int64 timeout = backoff_duration(DatumGetIntervalP(arguments_require(fcinfo, 1, "timeout")));
+	Watch watch = {.id = arguments_uuid(fcinfo, 0, "id")};
+	int64 timeout = backoff_duration(arguments_interval(fcinfo, 1, "timeout"));
 	TimestampTz deadline = GetCurrentTimestamp() + timeout;
 
 	/* An end that a failover could take back is no end yet. */

@@ -23,9 +23,7 @@ def far(server):
 @pytest.fixture
 def ordinary(db):
     """A connection of a role that may subscribe, and is no superuser."""
-    db.sql("""CREATE ROLE ordinary LOGIN; GRANT USAGE ON SCHEMA outbox TO ordinary;
-              GRANT EXECUTE ON FUNCTION outbox.subscribe, outbox.postgres, outbox.backoff
-              TO ordinary""")
+    db.sql("""CREATE ROLE ordinary LOGIN; SELECT outbox.allow('ordinary', 'admin')""")
     return db.connect(user="ordinary")
 
 
@@ -140,7 +138,9 @@ def test_ordinary_role_must_give_a_password_and_name_no_file(db, far, ordinary):
 
     made_by_superuser = db.one("SELECT outbox.postgres(%s)::text", [f"dbname={far.name}"])
     with pytest.raises(psycopg.Error, match="password is required"):
-        ordinary.sql("SELECT outbox.subscribe('hook', '*', %s)", [made_by_superuser])
+        ordinary.sql(
+            "SELECT outbox.subscribe('hook', '*', %s::outbox.destination)", [made_by_superuser]
+        )
 
 
 def test_ordinary_role_is_not_let_in_on_trust(db, far, ordinary, write_secret):

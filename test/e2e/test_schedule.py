@@ -135,7 +135,8 @@ def test_job_is_changed_only_with_the_privileges_of_its_role(db, home):
     db.sql("DROP OWNED BY ann; DROP ROLE ann")
     schedule(bob)
     assert jobs(home, "username") == [("bob",)]
-    db.sql("REVOKE ALL ON FUNCTION outbox.publish(text, jsonb, text, jsonb, timestamptz) FROM bob")
+    db.sql("""REVOKE ALL ON FUNCTION outbox.publish(text, jsonb, text, anycompatible, timestamptz)
+              FROM bob""")
     with pytest.raises(errors.InsufficientPrivilege, match=r"may not execute outbox\.publish"):
         schedule(bob, "other")
 
