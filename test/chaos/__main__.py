@@ -1,6 +1,7 @@
 """Runs a workload while servers are killed, and checks the guarantees."""
 
 import argparse
+import logging
 import secrets
 import sys
 
@@ -15,6 +16,7 @@ parser.add_argument("--kills", type=int, default=200)
 parser.add_argument("--messages", type=int, default=1_000_000)
 arguments = parser.parse_args()
 
+logging.getLogger("psycopg").setLevel(logging.ERROR)  # It warns of lost connections.
 print(f"seed {arguments.seed}", flush=True)
 with Installation() as installation:
     evidence = run(installation, arguments.seed, arguments.kills, arguments.messages)

@@ -1,13 +1,12 @@
 """Two ways to make a server's writes fail for want of space."""
 
-import contextlib
 import shutil
 import subprocess
 
 from devcluster.installation import run
-from harness import wait_until
 
 ROOMY = "size=8g"
+OUT_OF_SPACE = "No space left on device|File too large"
 
 
 def succeeds(*command):
@@ -22,17 +21,13 @@ class Tmpfs:
     def __init__(self, server):
         self.server = server
 
-    @contextlib.contextmanager
-    def full(self):
-        def shrink():
-            size = shutil.disk_usage(self.server.data).used + 16384
-            return succeeds("mount", "-o", f"remount,size={size}", self.server.data)
+    def fill(self):
+        """Does nothing if the server has outgrown the new size meanwhile."""
+        size = shutil.disk_usage(self.server.data).used + 4096
+        succeeds("mount", "-o", f"remount,size={size}", self.server.data)
 
-        wait_until(shrink)
-        try:
-            yield
-        finally:
-            run(["mount", "-o", f"remount,{ROOMY}", self.server.data])
+    def free(self):
+        run(["mount", "-o", f"remount,{ROOMY}", self.server.data])
 
     def remove(self):
         run(["umount", "--lazy", self.server.data])
@@ -46,13 +41,11 @@ class FileSizeLimit:
     def __init__(self, server):
         self.server = server
 
-    @contextlib.contextmanager
-    def full(self):
+    def fill(self):
         self._limit(self.server.log_position() + 2**19)
-        try:
-            yield
-        finally:
-            self._limit("unlimited")
+
+    def free(self):
+        self._limit("unlimited")
 
     def remove(self):
         pass

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import re
 import signal
 import time
 from collections import Counter
 
 from harness import wait_until
 
+from .disk import OUT_OF_SPACE
 from .site import title
 
 # Faults by their weight.
@@ -85,10 +87,14 @@ class Faults:
         """Lasts until a write has failed, and a little longer."""
         node = self._victim()
         position = node.log_position()
-        complaints = ("No space left on device", "File too large")
-        with node.disk.full():
-            wait_until(lambda: any(text in node.log(position) for text in complaints), 120)
-            self._let_it_last()
+
+        def has_failed():
+            node.disk.fill()  # Again and again, since retention and checkpoints make room.
+            return re.search(OUT_OF_SPACE, node.log(position))
+
+        wait_until(has_failed, 120)
+        self._let_it_last()
+        node.disk.free()
         # A panic may have begun, which the postmaster is yet to notice.
         self._let_it_last()
         node.recover()

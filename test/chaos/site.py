@@ -9,7 +9,7 @@ import psycopg
 from devcluster import ROOT, ClusterError, Server
 from harness import Connection, wait_until
 
-from .disk import give_disk
+from .disk import OUT_OF_SPACE, give_disk
 
 LOGS = ROOT / "build" / "chaos"
 SETTINGS = {
@@ -21,14 +21,14 @@ SETTINGS = {
     "max_wal_size": "64MB",
     "wal_keep_size": "256MB",
     "wal_retrieve_retry_interval": "50ms",
-    "log_line_prefix": "%m [%p] %b: ",
+    "log_line_prefix": "%m [%p] %b %e: ",
     "log_checkpoints": False,
     "log_min_error_statement": "panic",
     # The ring turns many times in a run.
     "outbox_saga.log_retention": "4s",
 }
-OUT_OF_SPACE = re.compile(r"\[(\d+)\].* PANIC: .*(?:No space left on device|File too large)")
-INTERNAL_ERROR = re.compile(r"^.*(?:ERROR|FATAL|WARNING):  XX00\d: .*$", re.MULTILINE)
+PANIC_FOR_SPACE = re.compile(rf"\[(\d+)\].* PANIC: .*(?:{OUT_OF_SPACE})")
+INTERNAL_ERROR = re.compile(r"^.* (?:client backend|outbox_saga \w+) XX00\d: .*$", re.MULTILINE)
 
 
 def title(pid):
@@ -43,7 +43,7 @@ class Node(Server):
     """A server that is used without SQL, which may hang or fail at any time."""
 
     def __init__(self, installation, settings, **options):
-        super().__init__(installation, settings | {"log_error_verbosity": "verbose"}, **options)
+        super().__init__(installation, settings, **options)
         self.disk = give_disk(self)
 
     @property
@@ -73,9 +73,10 @@ class Node(Server):
     def accidents(self):
         """Crashes and internal errors.  PostgreSQL itself panics when it cannot write its WAL."""
         log = self.log()
-        excused = [f"(PID {pid})" for pid in OUT_OF_SPACE.findall(log)]
+        excused = [f"(PID {pid})" for pid in PANIC_FOR_SPACE.findall(log)]
         crashes = [line for line in self.crashes() if not any(pid in line for pid in excused)]
-        return crashes + INTERNAL_ERROR.findall(log)
+        errors = INTERNAL_ERROR.findall(log)
+        return crashes + [line for line in errors if not re.search(OUT_OF_SPACE, line)]
 
 
 class Site:

@@ -3,11 +3,13 @@
 import contextlib
 import itertools
 import json
+import re
 import threading
 from random import Random
 
 import psycopg
 
+from .disk import OUT_OF_SPACE
 from .receivers import TIMEOUT, Participant, Webhook, token_of
 
 # Topics, by how often they are written.
@@ -24,8 +26,8 @@ SINKS = {
 }
 KEYS = 200
 ROUTES = ["local", "wire", "web"]
-# Lost connections, shutdowns, a lack of space, and a standby that is not yet promoted.
-EXPECTED_STATES = ("08", "57P", "53100", "58030", "25006")
+# Lost connections and shutdowns.
+EXPECTED_STATES = ("08", "57P")
 
 
 class Workload:
@@ -49,8 +51,8 @@ class Workload:
         return self
 
     def __exit__(self, *exception):
-        self._writing.stop(patience=0)
-        self._consuming.stop(patience=0)
+        self._writing.abandon()
+        self._consuming.abandon()
         for receiver in self.receivers:
             receiver.close()
 
@@ -66,9 +68,6 @@ class Workload:
 
     def stop_writing(self):
         self._writing.stop()
-        for site in (self.near, self.far):
-            for (gid,) in site.sql("SELECT gid FROM pg_prepared_xacts"):
-                site.sql(f"COMMIT PREPARED '{gid}'")
 
     def stop_consuming(self):
         self._consuming.stop()
@@ -173,6 +172,7 @@ class Clients:
     def __init__(self, errors):
         self._errors = errors
         self._stopped = threading.Event()
+        self._abandoned = threading.Event()
         self._threads = []
 
     def add(self, site, job, *arguments):
@@ -181,15 +181,20 @@ class Clients:
         )
         self._threads[-1].start()
 
-    def stop(self, patience=60):
+    def stop(self):
+        """Each goes on to its next pause, so none leaves a prepared transaction behind."""
         self._stopped.set()
         for thread in self._threads:
-            thread.join(patience)
-            if patience and thread.is_alive():
+            thread.join(60)
+            if thread.is_alive():
                 self._errors.append("a client hangs")
 
+    def abandon(self):
+        self._stopped.set()
+        self._abandoned.set()
+
     def _run(self, site, job, arguments):
-        while not self._stopped.wait(0.05):
+        while not self._abandoned.wait(0.05):
             try:
                 with contextlib.closing(site.connect()) as connection:
                     for pause in job(connection, *arguments):
@@ -205,4 +210,4 @@ def is_expected(error):
         return False
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError)
-    return error.sqlstate.startswith(EXPECTED_STATES) or "File too large" in str(error)
+    return error.sqlstate.startswith(EXPECTED_STATES) or re.search(OUT_OF_SPACE, str(error))
