@@ -6,7 +6,7 @@ import subprocess
 from devcluster.installation import run
 
 ROOMY = "size=8g"
-OUT_OF_SPACE = "No space left on device|File too large"
+OUT_OF_SPACE = "No space left on device|wrote only|File too large"
 
 
 def succeeds(*command):

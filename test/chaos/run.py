@@ -38,6 +38,7 @@ def run(installation, seed, kills, messages):
         for name in schedule(Random(seed)):
             if faults.kills >= kills and len(faults.done) == len(KILLS | OTHERS):
                 break
+            workload.reckless = faults.random.random() < 0.5 or name == "fail_over"
             advance(workload, messages * min(faults.kills + 1, kills) // kills, state)
             time.sleep(faults.random.uniform(0, 0.5))
             faults.inflict(name)

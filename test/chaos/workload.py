@@ -44,6 +44,8 @@ class Workload:
         self.errors = []
         self.committed = 0  # as far as the writers know
         self.quota = 0  # Past it, they only trickle.
+        # A synchronous commit would flush the others, or wait for the standby and hold them back.
+        self.reckless = False
         self._tokens = itertools.count(0, 1000)
         self._writing, self._consuming = Clients(self.errors), Clients(self.errors)
 
@@ -107,7 +109,7 @@ class Workload:
         while True:
             hurry = topics is NEAR_TOPICS and self.committed < self.quota
             count = 0
-            begin(connection, random)
+            self._begin(connection, random)
             for key in sorted(random.sample(range(KEYS), random.randint(1, 4))):
                 size = random.choice([1, 5, 30, 150] if hurry else [1, 2])
                 chosen = random.choices(list(topics), list(topics.values()), k=size)
@@ -116,7 +118,7 @@ class Workload:
                     connection.sql("SELECT write(%s, %s, %s)", [stream, next(self._tokens), chosen])
                 count += 0 if undo else size
             ending = random.choices(["COMMIT", "ROLLBACK"], [9, 1])[0]
-            if random.random() < 0.05:
+            if random.random() < 0.05 and not self.reckless:
                 connection.sql(f"PREPARE TRANSACTION '{name}'")
                 connection.sql(f"{ending} PREPARED '{name}'")
             else:
@@ -134,7 +136,7 @@ class Workload:
                 "refused_at": random.choices([None, "debit", "credit", "confirm"], [7, 1, 1, 1])[0],
             }
             locks = [f"account {data['from']}"] if random.random() < 0.3 else None
-            begin(connection, random)
+            self._begin(connection, random)
             connection.sql("INSERT INTO transfer VALUES (%s)", [data["id"]])
             saga = connection.one(
                 "SELECT saga.start(%s, %s::jsonb, locks => %s)",
@@ -148,7 +150,7 @@ class Workload:
 
     def _consume(self, connection, random):
         while True:
-            begin(connection, random)
+            self._begin(connection, random)
             connection.sql("SELECT consume(%s)", [random.random() < 0.05])
             connection.sql(random.choices(["COMMIT", "ROLLBACK"], [9, 1])[0])
             yield 0.02
@@ -161,9 +163,9 @@ class Workload:
             connection.sql("SELECT outbox.ack('forwarder', %s::uuid[])", [[id for _, id in rows]])
             yield 0.02
 
-
-def begin(connection, random):
-    connection.sql(f"BEGIN; SET LOCAL synchronous_commit = {random.choice(['on', 'off'])}")
+    def _begin(self, connection, random):
+        synchronous = random.random() < 0.5 and not self.reckless
+        connection.sql(f"BEGIN; SET LOCAL synchronous_commit = {synchronous}")
 
 
 class Clients:
