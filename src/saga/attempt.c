@@ -12,6 +12,7 @@
 #include "log/attributes.h"
 #include "saga/attempt.h"
 #include "saga/command.h"
+#include "saga/result.h"
 
 PG_FUNCTION_INFO_V1(saga_current);
 
@@ -149,7 +150,7 @@ attempt_make(const Instance *instance, const SagaMove *move, Invoker invoke, Tim
 			break;
 		case WORK_LOCAL:
 			outcome.kind = EVENT_SUCCEEDED;
-			outcome.result = data;
+			outcome.result = data ? result_check(data) : NULL;
 			break;
 		case WORK_REMOTE:
 			send_command(instance, move, data, &outcome);

@@ -46,6 +46,11 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('result of step "%s" has an empty name', step.name),
             HINT = 'Name the member of the saga''s data to store it in, or leave it out.';
+    ELSIF regexp_replace(step.only_if, E'"([^"\\\\]|\\\\.)*"', '""', 'g') LIKE '%$""%' THEN
+        -- A jsonpath is printed with the names of its variables in quotes.
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('condition %L of step "%s" has a variable', step.only_if, step.name),
+            HINT = 'Refer to the saga''s data with a dot after the dollar sign, as in $.amount.';
     ELSIF step.timeout IS NULL AND 'expect' IN ((step.action).kind, (step.compensation).kind) THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('step "%s" expects a signal but has no timeout', step.name),

@@ -9,6 +9,10 @@
  * An attempt that kills the process leaves no record, and would be first in the
  * queue for every successor.  So a wary job durably notes each attempt before it
  * makes it, and whoever finds such a note records a fault.
+ *
+ * An error outside any attempt, as from an index that an administrator has added,
+ * is no outcome of a step.  The saga shows it and is put off, so that the rest of
+ * the queue goes on.
  */
 #include "postgres.h"
 
@@ -33,6 +37,10 @@
 /* The bounds of the wait for an instance that is locked when its reminder comes up. */
 #define MIN_POSTPONEMENT MILLISECONDS(2)
 #define MAX_POSTPONEMENT MILLISECONDS(200)
+
+/* The bounds of the wait after an error outside any attempt. */
+#define MIN_SETBACK MILLISECONDS(100)
+#define MAX_SETBACK SECONDS(60)
 
 typedef struct Job
 {
@@ -305,13 +313,62 @@ heed_reminder(Job *job)
 	return more;
 }
 
+/* For as long again as the saga has stood still. */
+static void
+put_off(const QueueEntry *entry, const ErrorData *error)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz later = now + MAX_SETBACK;
+	RowScan *scan;
+
+	ereport(WARNING, errcode(error->sqlerrcode),
+			errmsg("could not move saga instance %s: %s", instance_id_text(&entry->instance),
+				   error->message));
+
+	worker_begin();
+	scan = instance_open(&entry->instance, NULL, RowExclusiveLock);
+	if (scan)
+	{
+		Instance *instance = instance_read(scan);
+
+		later = Min(later, now + Max(now - instance->updated_at, MIN_SETBACK));
+		if (rows_try_lock(scan))
+		{
+			if (!saga_has_halted(instance->state.status))
+				instance->error = history_clip(slice_of_cstring(error->message));
+			instance_write(instance, now, later);
+			instance_hand_back(instance);
+		}
+		rows_end_and_close(scan);
+	}
+	if (entry->reminder != 0 && queue_take(entry))
+		queue_remind(entry->role, &entry->instance, later);
+	worker_commit();
+}
+
 bool
 job_run(const QueueEntry *entry, bool wary)
 {
+	MemoryContext context = CurrentMemoryContext;
 	Job job = {.entry = entry, .wary = wary};
+	volatile bool moved = false;
+	ErrorData *volatile error = NULL;
 
-	if (entry->reminder == 0 || heed_reminder(&job))
-		while (try_move(&job))
-			CHECK_FOR_INTERRUPTS();
-	return job.moved;
+	PG_TRY();
+	{
+		if (entry->reminder == 0 || heed_reminder(&job))
+			while (try_move(&job))
+				CHECK_FOR_INTERRUPTS();
+		moved = job.moved;
+	}
+	PG_CATCH();
+	{
+		error = worker_abort(context);
+	}
+	PG_END_TRY();
+
+	if (error)
+		put_off(entry, error);
+	MemoryContextSwitchTo(context);
+	return moved;
 }

@@ -8,7 +8,7 @@
  *
  * Nobody waits for a transaction here.  Whoever leaves a line deletes its row
  * and then reminds the next saga.  A saga that joins too late to be seen by that
- * finds the row ahead of it being deleted, and reminds itself.
+ * finds all rows ahead of it being deleted, and reminds itself.
  */
 #include "postgres.h"
 
@@ -190,11 +190,12 @@ standing_in_line(Relation rel, Datum name, const Instance *instance)
 	/* A saga that started later may have been first before ours committed. */
 	make_keys(keys, name, IN_FRONT, instance);
 	if (TransactionIdIsValid(rows_writer(rel, &lines_in_order, 2, keys)))
-		return STANDING_UNSETTLED;
+		standing = STANDING_UNSETTLED;
 
+	/* Any saga ahead that stays will pass the word when it leaves. */
 	scan = rows_scan(rel, &lines_in_order, NULL, 1, keys);
-	if (rows_next(scan) &&
-		!id_equals(DatumGetUUIDP(rows_value(scan, LINE_INSTANCE)), &instance->id))
+	while (standing != STANDING_BEHIND && rows_next(scan) &&
+		   !id_equals(DatumGetUUIDP(rows_value(scan, LINE_INSTANCE)), &instance->id))
 		standing = is_leaving(scan) ? STANDING_UNSETTLED : STANDING_BEHIND;
 	rows_end(scan);
 	return standing;

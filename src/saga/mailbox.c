@@ -15,9 +15,10 @@
 #include "utils/snapmgr.h"
 
 #include "common/arguments.h"
-#include "saga/barrier_command.h"
+#include "log/gate.h"
 #include "saga/intake.h"
 #include "saga/mailbox.h"
+#include "saga/result.h"
 
 PG_FUNCTION_INFO_V1(saga_reply);
 PG_FUNCTION_INFO_V1(saga_signal);
@@ -91,12 +92,6 @@ mailbox_post_fault(Slice token, const char *error)
 	post_by_token(token, (Mail){.kind = MAIL_FAULT, .note = history_clip(slice_of_cstring(error))});
 }
 
-static Jsonb *
-optional_json(FunctionCallInfo fcinfo, int n)
-{
-	return PG_ARGISNULL(n) ? NULL : arguments_json(fcinfo, n, "data");
-}
-
 static const char *
 caller_name(void)
 {
@@ -110,7 +105,7 @@ saga_reply(PG_FUNCTION_ARGS)
 	Mail mail = {
 		.kind = MAIL_REPLY,
 		.ok = DatumGetBool(arguments_require(fcinfo, 1, "ok")),
-		.data = optional_json(fcinfo, 2),
+		.data = result_argument(fcinfo, 2),
 		.actor = caller_name(),
 	};
 	Token token;
@@ -120,6 +115,10 @@ saga_reply(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("invalid token \"%s\"", history_clip(given)),
 				errhint("Pass the attribute \"sagatoken\" of the command."));
+
+	/* A participant that has heard us will not reply again.  A handler would, after a crash. */
+	if (!IsBackgroundWorker)
+		gate_commit_synchronously();
 	PG_RETURN_BOOL(post_by_token(given, mail));
 }
 
@@ -143,7 +142,7 @@ saga_signal(PG_FUNCTION_ARGS)
 	Mail mail = {
 		.kind = MAIL_SIGNAL,
 		.subject = TextDatumGetCString(arguments_require(fcinfo, 1, "signal")),
-		.data = optional_json(fcinfo, 2),
+		.data = result_argument(fcinfo, 2),
 		.ok = DatumGetBool(arguments_require(fcinfo, 3, "ok")),
 		.actor = caller_name(),
 	};

@@ -256,6 +256,7 @@ outcome_apply(Instance *instance, const Outcome *outcome, TimestampTz now)
 {
 	const Definition *definition = instance->definition;
 	SagaEvent event = event_of(outcome, now);
+	bool was_queued = instance->state.status == SAGA_QUEUED;
 	Branch *before = NULL;
 	SagaEffects effects;
 
@@ -285,4 +286,6 @@ outcome_apply(Instance *instance, const Outcome *outcome, TimestampTz now)
 		announce(instance);
 	if (effects.halted && saga_has_ended(instance->state.status))
 		finish(instance, now);
+	else if (was_queued && effects.turned_back)
+		lock_release(instance); /* It will never take them, and must not hold up their lines. */
 }

@@ -15,9 +15,9 @@
 #include "destination/redact.h"
 #include "inbox/receive.h"
 #include "log/attributes.h"
-#include "log/publish.h"
 #include "saga/mailbox.h"
 #include "saga/participant.h"
+#include "saga/result.h"
 
 #define HTTP_ACCEPTED 202
 
@@ -49,11 +49,7 @@ make_string(Slice string)
 static Jsonb *
 read_json(Slice body)
 {
-	Jsonb *json = json_parse(from_utf8(body));
-
-	/* It may be sent on in the next command. */
-	(void) publish_payload(json);
-	return json;
+	return result_check(json_parse(from_utf8(body)));
 }
 
 static Jsonb *
@@ -123,7 +119,7 @@ unwrap(Jsonb *reply, Note *note)
 				errhint("The data of an event of type saga.reply is like {\"ok\": true, \"data\": "
 						"{\"ticket\": 7}}."));
 	note->ok = ok->val.boolean;
-	note->data = data ? JsonbValueToJsonb(data) : NULL;
+	note->data = data ? result_check(JsonbValueToJsonb(data)) : NULL;
 }
 
 static bool
@@ -164,7 +160,7 @@ read_reply(const Subscription *participant, const Answer *answer, Note *note)
 		note->data = read_body(require_body(answer));
 	}
 	else if (strcmp(participant->kind, "postgres") == 0)
-		unwrap(read_json(require_body(answer)), note);
+		unwrap(json_parse(from_utf8(require_body(answer))), note);
 	else
 		return false;
 	return true;

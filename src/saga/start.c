@@ -13,6 +13,7 @@
 
 #include "common/arguments.h"
 #include "log/attributes.h"
+#include "log/publish.h"
 #include "saga/attempt.h"
 #include "saga/lock.h"
 
@@ -147,6 +148,9 @@ start(FunctionCallInfo fcinfo, Jsonb *data)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a saga's data must be a JSON object"),
 				errhint("Write it like {\"order_id\": 7}."));
+
+	/* A compensation that could not carry it would leave the saga stuck for good. */
+	(void) publish_payload(data);
 
 	if (!PG_ARGISNULL(2))
 	{

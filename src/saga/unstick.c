@@ -12,8 +12,8 @@
 #include "utils/timestamp.h"
 
 #include "common/arguments.h"
-#include "saga/barrier_command.h"
 #include "saga/intake.h"
+#include "saga/result.h"
 
 PG_FUNCTION_INFO_V1(saga_retry);
 PG_FUNCTION_INFO_V1(saga_resolve);
@@ -84,7 +84,7 @@ saga_resolve(PG_FUNCTION_ARGS)
 {
 	bool ok = DatumGetBool(arguments_require(fcinfo, 1, "ok"));
 	char *note = history_clip(slice_of_text(DatumGetTextPP(arguments_require(fcinfo, 2, "note"))));
-	Jsonb *data = PG_ARGISNULL(3) ? NULL : arguments_json(fcinfo, 3, "data");
+	Jsonb *data = result_argument(fcinfo, 3);
 	TimestampTz now = GetCurrentTimestamp();
 	Instance *instance;
 	Outcome outcome;

@@ -1,0 +1,119 @@
+"""What one saga, or a crash, must not do to a saga that is in order."""
+
+import psycopg
+import pytest
+
+from harness import wait_until
+from logs import WalWriterStopped
+from sagas import NO, Sagas, step, undoable
+
+EXPECT = "saga.step('go', saga.expect('go'), timeout => '1 h')"
+START = "SELECT saga.start(%s, %s, locks => %s)"
+
+
+@pytest.fixture
+def sagas(db):
+    return Sagas(db)
+
+
+def nested(depth):
+    return '{"a":' * depth + "1" + "}" * depth
+
+
+def test_data_that_no_command_could_carry_is_refused(db, sagas):
+    db.sql("SELECT saga.participant('p', outbox.pull())")
+    send = "saga.command('p', 'x')"
+    sagas.define(
+        "s",
+        "saga.step('go', saga.expect('go'), timeout => '1 h', result => 'r')",
+        f"saga.step('x', {send}, pivot => true, timeout => '100 ms')",
+    )
+    with db.transaction():
+        instance = sagas.start(nested(1000))
+        db.sql("SELECT saga.signal(%s, 'go', %s)", [instance, nested(999)])
+        db.sql("SELECT saga.run(%s)", [instance])
+        token = db.one("SELECT attributes ->> 'sagatoken' FROM outbox.pending()")
+    assert sagas.story(instance) == ["stuck"]
+
+    for call, arguments in [
+        ("start('s', %s)", [nested(1001)]),
+        ("signal(%s, 'go', %s)", [instance, nested(1000)]),
+        ("reply(%s, true, %s)", [token, nested(1000)]),
+        ("resolve(%s, true, 'seen', %s)", [instance, nested(1000)]),
+    ]:
+        with pytest.raises(psycopg.errors.ProgramLimitExceeded, match="nested too deeply"):
+            db.sql(f"SELECT saga.{call}", arguments)
+
+
+def test_a_result_that_no_command_could_carry_is_a_fault(db, sagas):
+    db.sql(f"CREATE FUNCTION deep(jsonb) RETURNS jsonb RETURN '{nested(1000)}'::jsonb")
+    deep = "saga.step('b', saga.call('deep'), timeout => '200 ms', result => 'r')"
+    sagas.define("s", undoable("a"), deep)
+    instance = sagas.start()
+    assert sagas.story(instance) == ["compensated", "a", "undo a"]
+    assert "nested too deeply" in sagas.error(instance)
+
+
+def test_a_condition_with_a_variable_is_refused_when_declared(sagas):
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="variable"):
+        sagas.define("s", step("a", "only_if => '$.amount > $limit'"))
+    sagas.define("s", step("a", r"""only_if => '$."$" == "\"US$"'"""))
+    assert sagas.story(sagas.start({"$": '"US$'})) == ["completed", "a"]
+
+
+@pytest.mark.parametrize("move", ["signal", "timer"])
+def test_a_saga_that_cannot_be_stored_says_why_and_blocks_no_other(db, sagas, move):
+    db.sql("""CREATE INDEX ours ON saga.instance ((1 / (status <> 'completed')::int))
+              WHERE key = 'odd'""")
+    sagas.define("odd", EXPECT if move == "signal" else "saga.step('go', saga.sleep('50 ms'))")
+    odd = db.one("SELECT saga.start('odd', key => 'odd')")
+    if move == "signal":
+        wait_until(lambda: sagas.outcomes(odd, "go") == ["waiting"])
+        db.sql("SELECT saga.signal(%s, 'go')", [odd])
+    wait_until(lambda: sagas.error(odd) == "division by zero", 10)
+    assert sagas.story(sagas.start())[0] == "completed"
+
+    db.sql("DROP INDEX saga.ours")
+    assert (sagas.story(odd), sagas.error(odd)) == (["completed"], "")
+
+
+def test_a_reply_that_was_taken_survives_a_crash_without_synchronous_commit(make_server):
+    db = make_server({"outbox_saga.enabled": False, "synchronous_commit": "off"}).create_database()
+    db.sql("SELECT saga.participant('p', outbox.pull())")
+    db.sql("SELECT saga.define('s', ARRAY[saga.step('a', saga.command('p', 'a'))])")
+    with db.transaction():
+        db.sql("SELECT saga.run(saga.start('s'))")
+        token = db.one("SELECT attributes ->> 'sagatoken' FROM outbox.pending()")
+    db.sql("CHECKPOINT")
+    with WalWriterStopped(db.server):
+        assert db.one("SELECT saga.reply(%s, true)", [token])
+    assert db.one("SELECT saga.run(id) FROM saga.instances") == "completed"
+
+
+def test_a_saga_that_is_canceled_while_queued_leaves_its_lines_at_once(db, sagas):
+    sagas.define("waiting", EXPECT)
+    hopeless = "saga.step('a', NULL, saga.call('act'), timeout => '50 ms')"
+    sagas.define("canceled", hopeless, step("b"))
+    db.sql(START, ["waiting", {}, ["x"]])
+    canceled = db.one(START, ["canceled", {"undo a": NO}, ["x", "y"]])
+    behind = db.one(START, ["s", {}, ["y"]])
+    db.sql("SELECT saga.cancel(%s)", [canceled])
+    assert sagas.story(canceled) == ["stuck"]
+    assert db.sql("SELECT lock FROM saga.locks WHERE instance = %s", [canceled]) == []
+    assert sagas.story(behind)[0] == "completed"
+
+
+def test_only_the_next_in_line_watches_a_lock_that_is_being_freed(db, sagas):
+    sagas.define("waiting", EXPECT)
+    holder = db.one(START, ["waiting", {}, ["x"]])
+    wait_until(lambda: sagas.outcomes(holder, "go") == ["waiting"])
+    slow = db.connect(autocommit=False)
+    slow.sql("SELECT saga.signal(%s, 'go')", [holder])
+    assert slow.one("SELECT saga.run(%s)", [holder]) == "completed"
+
+    line = [db.one(START, ["s", {}, ["x"]]) for _ in range(20)]
+    reminded = "SELECT instance FROM saga.queue WHERE reminder <> 0"
+    wait_until(lambda: db.column(reminded) == line[:1], 10)
+    slow.commit()
+    assert sagas.story(line[-1])[0] == "completed"
+    assert db.column("SELECT instance FROM effects WHERE what = 'a' ORDER BY n") == line
