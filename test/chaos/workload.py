@@ -124,7 +124,9 @@ class Workload:
             else:
                 connection.sql(ending)
             self.committed += count if ending == "COMMIT" else 0
-            yield 0 if hurry else 0.05
+            # The inbox flushes often, so only a busy writer has unflushed commits beside it.
+            busy = self.reckless and topics is FAR_TOPICS
+            yield 0 if hurry else 0.002 if busy else 0.05
 
     def _transfer(self, connection, random):
         while True:
