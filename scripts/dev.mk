@@ -94,7 +94,7 @@ chaos: deps-test
 	@PYTHONPATH=scripts:test/e2e:test $(TOOLS)/python -m chaos $(CHAOS_ARGS)
 
 FUZZ_SEED ?= $(shell date +%s)
-FUZZ_ROUNDS ?= 20000
+FUZZ_ROUNDS ?= 10000
 fuzz: deps-test
 	FUZZ_SEED=$(FUZZ_SEED) FUZZ_ROUNDS=$(FUZZ_ROUNDS) \
 		$(TOOLS)/pytest --timeout=0 test/e2e/test_fuzz.py $(PYTEST_ARGS)

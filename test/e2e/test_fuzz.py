@@ -40,9 +40,10 @@ def fuzzer(db, request):
     assert fuzzer.outcomes["taken"] and fuzzer.outcomes["refused"], fuzzer.outcomes
 
 
-def matches(patterns, topic):
+def matching(patterns, topics):
     globs = [re.sub(r"[?[]", r"[\g<0>]", pattern.strip(" ")) for pattern in patterns.split(",")]
-    return any(fnmatch.fnmatchcase(topic.strip(" "), glob) for glob in globs)
+    expression = re.compile("|".join(map(fnmatch.translate, globs)))
+    return [(topic,) for topic in topics if expression.match(topic.strip(" "))]
 
 
 # In EUC_KR, the two bytes of 가 are also the middle of “、.
@@ -61,7 +62,7 @@ def test_topics_match_as_shell_patterns_do(server, encoding, letters):
     for patterns in fixed + [word("aA.*******,?[ " + letters) for _ in range(ROUNDS)]:
         rows = fuzzer.attempt("SELECT topic FROM outbox.read(0, 1000, %s)", [[patterns]])
         valid = all(pattern.strip(" ") for pattern in patterns.split(","))
-        expected = [(topic,) for topic in topics if matches(patterns, topic)] if valid else None
+        expected = matching(patterns, topics) if valid else None
         assert rows == expected, f"seed {SEED}: {patterns!r}"
 
 
