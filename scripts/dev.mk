@@ -24,8 +24,8 @@ build/pg_config.out: FORCE
 	@mkdir -p $(@D)
 	@$(PG_CONFIG) | cmp -s - $@ || $(PG_CONFIG) > $@
 
-.PHONY: FORCE deps-psql deps-demo deps-test deps-diagrams deps-lint deps-bench deps-bench-quick
-deps-psql deps-demo deps-test deps-diagrams deps-lint deps-bench deps-bench-quick: deps-%:
+.PHONY: FORCE deps-psql deps-demo deps-test deps-diagrams deps-clients deps-lint deps-bench deps-bench-quick
+deps-psql deps-demo deps-test deps-diagrams deps-clients deps-lint deps-bench deps-bench-quick: deps-%:
 	@scripts/install-deps $*
 
 .PHONY: psql demo demo-choreography demo-orchestration
@@ -122,29 +122,65 @@ build/mermaid/%.js: | deps-diagrams
 	cd $(@D) && npm pack --silent mermaid@$* && tar -xzf mermaid-$*.tgz package/dist/mermaid.min.js
 	mv $(@D)/package/dist/mermaid.min.js $@
 
+# Not a part of "make test", since it needs Java, Node and Go.
+CLIENTS = examples/clients
+MAVEN = mvn --batch-mode --quiet --file $(CLIENTS)/java
+GO = "$$($(CURDIR)/scripts/find-go)"
+NODE_TOOLS = $(CLIENTS)/node/node_modules/.bin
+.PHONY: test-clients
+test-clients: deps-test deps-clients $(NODE_TOOLS)
+	$(MAVEN) package
+	cd $(CLIENTS)/go && $(GO) build -o $(CURDIR)/build/clients/tasks . && \
+		$(GO) build -o $(CURDIR)/build/clients/driver $(CURDIR)/test/clients/driver.go
+	PYTHONPATH=test $(TOOLS)/pytest test/clients $(PYTEST_ARGS)
+
+$(NODE_TOOLS): $(CLIENTS)/node/package-lock.json | deps-clients
+	cd $(<D) && npm ci --silent --ignore-scripts
+	@touch $@
+
 # FILES narrows "make format" and "make lint" to some files.
-PROGRAMS = $(shell find scripts .ci $(wildcard bench examples) -type f -perm -u+x)
-FILES = $(shell find src scripts test $(wildcard bench examples) -name '*.[ch]' -o -name '*.py') \
-	$(PROGRAMS)
+sources = $(shell find $(1) -name node_modules -prune -o -type f \( $(2) \) -print)
+PROGRAMS = $(call sources,scripts .ci $(wildcard bench examples),-perm -u+x)
+FILES = $(call sources,src scripts test $(wildcard bench examples), \
+	-name '*.[ch]' -o -name '*.py' -o -name '*.java' -o -name '*.js' -o -name '*.go') $(PROGRAMS)
 programs_in = $(shell grep -l '^.!.*$(1)' $(filter $(PROGRAMS),$(FILES)) /dev/null)
 C_FILES = $(filter %.c %.h,$(FILES))
 PYTHON_FILES = $(sort $(filter %.py,$(FILES)) $(call programs_in,/env python3$$))
 TYPED_FILES = $(filter-out test/%,$(PYTHON_FILES))
+JAVA_FILES = $(filter %.java,$(FILES))
+NODE_FILES = $(filter %.js,$(FILES))
+GO_FILES = $(filter %.go,$(FILES))
 SHELL_FILES = $(call programs_in,/bin/.*sh$$)
 
 # $(call on,FILES,COMMAND) does nothing when there are no files.
 on = $(if $(strip $(1)),@echo $(notdir $(2)) && $(2) $(1))
 
+# The toolchains of the client examples are installed only if FILES has something for them.
+CLIENT_TOOLS = $(if $(JAVA_FILES),$(JAVA_FORMAT) deps-clients) $(if $(NODE_FILES),$(NODE_TOOLS)) \
+	$(if $(GO_FILES),deps-clients)
+JAVA_FORMAT_VERSION = 1.28.0
+JAVA_FORMAT = build/google-java-format-$(JAVA_FORMAT_VERSION)-all-deps.jar
+BIOME = $(NODE_TOOLS)/biome check --indent-style=space --line-width=100 --error-on-warnings
+GOFMT = "$$($(GO) env GOROOT)/bin/gofmt"
+
+$(JAVA_FORMAT): | deps-clients
+	$(MAVEN) dependency:copy -DoutputDirectory=$(abspath $(@D)) \
+		-Dartifact=com.google.googlejavaformat:google-java-format:$(JAVA_FORMAT_VERSION):jar:all-deps
+
+.PHONY: lint-java lint-node lint-go
 .PHONY: format lint lint-format lint-c lint-sql lint-python lint-shell
-format: deps-lint
+format: deps-lint $(CLIENT_TOOLS)
 	$(call on,$(C_FILES),$(TOOLS)/clang-format -i)
 	$(call on,$(PYTHON_FILES),$(TOOLS)/ruff check --quiet --select I --fix)
 	$(call on,$(PYTHON_FILES),$(TOOLS)/ruff format --quiet)
+	$(if $(JAVA_FILES),@echo google-java-format && java -jar $(JAVA_FORMAT) -i $(JAVA_FILES))
+	$(if $(NODE_FILES),@echo biome && $(BIOME) --write $(NODE_FILES))
+	$(if $(GO_FILES),@echo gofmt && $(GOFMT) -w $(GO_FILES))
 
-lint: deps-lint
+lint: deps-lint $(CLIENT_TOOLS)
 	@$(MAKE) --no-print-directory --keep-going --output-sync \
 		$(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell getconf _NPROCESSORS_ONLN)) \
-		lint-format lint-python lint-shell lint-sql lint-c
+		lint-format lint-python lint-shell lint-java lint-node lint-go lint-sql lint-c
 
 lint-format:
 	$(call on,$(C_FILES),$(TOOLS)/clang-format --dry-run --Werror)
@@ -155,7 +191,19 @@ lint-python:
 	$(call on,$(TYPED_FILES),$(TOOLS)/mypy --no-error-summary)
 
 lint-shell:
-	$(call on,$(SHELL_FILES),shellcheck)
+	$(call on,$(SHELL_FILES),shellcheck -x)
+
+lint-java:
+	$(if $(JAVA_FILES),@echo google-java-format and javac -Xlint && \
+		java -jar $(JAVA_FORMAT) --dry-run --set-exit-if-changed $(JAVA_FILES) && $(MAVEN) compile)
+
+lint-node:
+	$(if $(NODE_FILES),@echo biome and tsc && $(BIOME) $(NODE_FILES) && \
+		$(NODE_TOOLS)/tsc --project $(CLIENTS)/node)
+
+lint-go:
+	$(if $(GO_FILES),@echo gofmt and go vet && ! $(GOFMT) -d $(GO_FILES) 2>&1 | grep . && \
+		cd $(CLIENTS)/go $(foreach file,$(GO_FILES),&& $(GO) vet $(abspath $(file))))
 
 # Two routines cannot pin search_path, and pgspot checks that they qualify every name.  It cannot
 # parse all PL/pgSQL, so it reads only the bodies for which that matters.  It also stops at a
