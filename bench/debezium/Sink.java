@@ -1,8 +1,8 @@
 import java.util.List;
 import org.apache.kafka.connect.source.SourceRecord;
 
-/** Where the routed events go.  Each has a topic, a key, its payload as text, and a header "id". */
+/** Where the routed events go. Each has a topic, a key, its payload as text, and a header "id". */
 interface Sink {
-    /** Returns once all of them are acknowledged. */
-    void send(List<SourceRecord> events) throws InterruptedException;
+  /** Returns once all of them are acknowledged. */
+  void send(List<SourceRecord> events) throws InterruptedException;
 }

@@ -42,8 +42,7 @@ async function runAll(count, concurrency) {
 async function main() {
   DBOS.setConfig({
     name: "bench",
-    systemDatabaseUrl:
-      `postgresql://${PGUSER}:${PGPASSWORD}@localhost:${PGPORT}/${PGDATABASE}?host=${PGHOST}`,
+    systemDatabaseUrl: `postgresql://${PGUSER}:${PGPASSWORD}@localhost:${PGPORT}/${PGDATABASE}?host=${PGHOST}`,
     systemDatabasePoolSize: 32,
     runAdminServer: false,
     enableOTLP: false,

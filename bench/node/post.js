@@ -12,7 +12,9 @@ module.exports = (id, body) =>
       { method: "POST", path: url.pathname, headers, body },
       {
         onRequestStart() {},
-        onResponseStart: (_, code) => void (status = code),
+        onResponseStart(_, code) {
+          status = code;
+        },
         onResponseData() {},
         onResponseEnd: () => (status < 300 ? resolve() : reject(new Error(`HTTP ${status}`))),
         onResponseError: (_, error) => reject(error),
