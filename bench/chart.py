@@ -39,9 +39,9 @@ SHORT_NAMES = {
     append.PLAIN_TRIGGER.name: "PL/pgSQL trigger",
     append.PGQ_INSERT.name: "PgQ",
     append.PGQ_TRIGGER.name: "PgQ",
-    "hand-written poller, 2 processes": "two such pollers",
+    "hand-written poller, 2 processes": "poller, 2 processes",
     "`SKIP LOCKED` loop, one session": "SKIP LOCKED loop",
-    "`SKIP LOCKED` loop, a session for each executor": "several such loops",
+    "`SKIP LOCKED` loop, a session for each executor": "SKIP LOCKED loops",
 }
 
 Bar = tuple[str, Role, float]

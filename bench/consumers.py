@@ -58,8 +58,8 @@ def notify(db: Database) -> Iterator[Trial]:
     db.sql("SELECT outbox.subscribe('s', '*', outbox.notify('orders'))")
     heard = db.server.directory / f"{db.name}.heard"
     script = ["LISTEN orders", "SELECT outbox.resume('s')", "SELECT outbox.wait('s', '5 min')"]
-    # The relay signals its listeners only after it has committed.
-    script += ["SELECT pg_sleep(0.001)", "SELECT 1"]
+    # To hear its own, it has to hear all that were committed before.
+    script += ["NOTIFY orders"]
     command = ["psql", "-Xq", *(f"-c{statement}" for statement in script)]
 
     def trial(count: int) -> Figures:

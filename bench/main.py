@@ -41,9 +41,8 @@ def main() -> None:
     arguments = parse_arguments()
     trial = arguments.quick or arguments.case or arguments.scale != 1
     directory = ROOT / ("build/bench" if trial else "docs")
-    results = report.load(directory)
     if arguments.report:
-        report.save(directory, results)
+        report.save(directory, report.load(directory))
         return
 
     usual = [name for name, part in PARTS.items() if not (arguments.quick and part.long)]
@@ -57,6 +56,7 @@ def main() -> None:
                 rows = PARTS[name].run(bench)
                 check("crashes", server.crashes(), [])
                 about = machine.describe(server, arguments.quick)
+            results = report.load(directory)
             results[name] = report.Result(about | {"rounds": str(rounds)}, rows)
             report.save(directory, results)
             print(f"\n{report.table(name, results[name])}\n", flush=True)

@@ -200,21 +200,22 @@ def grow(bench: Bench, db: Database, start: int, end: int) -> None:
     def each(size: float, expression: str) -> None:
         db.sql(f"SELECT count({expression}) FROM {more(bench.scaled(size))}")
 
-    idle = "outbox.subscribe('idle_' || id, 'idle.' || id, outbox.notify('idle'))"
-    db.sql(f"SELECT {idle} FROM {more(SUBSCRIPTIONS)}")
     db.sql(f"SELECT outbox.publish('bad', '{{}}', id::text) FROM {more(DEAD)}")
     each(SAGAS, "saga.start('short', '{}', id::text)")
     each(DEAD, "saga.start('waiting', locks => ARRAY['lock ' || id])")
     each(RECEIVED, "inbox.once(id::text)")
     each(MESSAGES / 100, f"outbox.publish('pulled', {PAYLOAD}, {KEY})")
     each(MESSAGES, f"outbox.publish('order.created', {PAYLOAD}, {KEY})")
+    idle = "outbox.subscribe('idle_' || id, 'idle.' || id, outbox.notify('idle'))"
+    db.sql(f"SELECT {idle} FROM {more(SUBSCRIPTIONS)}")
 
     dead = "SELECT count(*) FROM outbox.failures WHERE state = 'dead'"
     wait_until(lambda: db.one(dead) == DEAD * end, "messages to die", pause=1)
     last = bench.scaled(SAGAS) * end
     db.expect(f"SELECT saga.wait(saga.find('short', '{last}'), '10 min')", "completed")
     db.expect("SELECT saga.wait(saga.find('doomed', 'k'))", "stuck")
-    db.expect("SELECT outbox.wait('current', '5 min')", True)
+    caught_up = "SELECT bool_and(outbox.wait(name, '5 min')) FROM outbox.status"
+    db.expect(f"{caught_up} WHERE name ~ '^(idle|current)'", True)
     db.sql("ANALYZE")
 
 
