@@ -56,14 +56,17 @@ class Method:
 
     def statement(self, rows: str = "") -> str:
         insert = f"{INSERT} {rows}".replace("orders", "@.orders")
-        return f"WITH o AS ({insert} RETURNING id) {self.then}" if self.then else insert
+        then = self.then
+        if rows and then.startswith("SELECT"):
+            then = f"SELECT count(id) FROM ({then}) m(id)"
+        return f"WITH o AS ({insert} RETURNING id) {then}" if then else insert
 
 
 NOTHING = Method("no message", "baseline")
 PUBLISH = Method(
     "`outbox.publish`",
     "ours",
-    then=f"SELECT count(outbox.publish('order.created', {PAYLOAD}, id::text)) FROM o",
+    then=f"SELECT outbox.publish('order.created', {PAYLOAD}, id::text) FROM o",
     ids="SELECT id FROM outbox.messages WHERE topic = 'order.created'",
 )
 PLAIN_INSERT = Method(
@@ -77,7 +80,7 @@ PGQ_INSERT = Method(
     "PgQ `insert_event`",
     "product",
     PGQ,
-    f"SELECT count(pgq.insert_event('@', 'order.created', {PAYLOAD}::text)) FROM o",
+    f"SELECT pgq.insert_event('@', 'order.created', {PAYLOAD}::text) FROM o",
     PGQ_IDS,
 )
 CAPTURE = Method(

@@ -18,10 +18,10 @@ SPACING = 0.01
 WRITERS = 8
 
 
-def commit_backlog(db: Database, sender: Sender, count: int, source: str = "") -> None:
+def commit_backlog(db: Database, sender: Sender, count: int) -> None:
     """In one transaction, so that a sender that is running and warm finds it all at once."""
     with db.connection.transaction():
-        db.sql(f"WITH m AS ({sender.enqueue(source or numbers(count))}) SELECT count(id) FROM m")
+        db.sql(f"WITH m AS ({sender.enqueue(numbers(count))}) SELECT count(id) FROM m")
         if sender.table:
             db.sql(f"ANALYZE {sender.table}")
         if sender.wake:
@@ -74,8 +74,9 @@ def latency(sender: Sender, db: Database) -> Iterator[Trial]:
 
         def trial(count: int) -> Figures:
             # JIT compilers need more than a few seconds at this pace would give them.
-            commit_backlog(db, sender, 10 * count)
-            receiver.arrivals(10 * count)
+            for n in range(5 * count):
+                db.sql(f"EXECUTE send({n})")
+            receiver.arrivals(5 * count)
 
             departures = {}
             start = time.perf_counter() + 0.2
