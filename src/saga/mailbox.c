@@ -117,7 +117,7 @@ saga_reply(PG_FUNCTION_ARGS)
 				errhint("Pass the attribute \"sagatoken\" of the command."));
 
 	/* A participant that has heard us will not reply again.  A handler would, after a crash. */
-	if (!IsBackgroundWorker)
+	if (MyBackendType != B_BG_WORKER)
 		gate_commit_synchronously();
 	PG_RETURN_BOOL(post_by_token(given, mail));
 }
