@@ -6,7 +6,6 @@
 
 #include "access/amapi.h"
 #include "access/heapam.h"
-#include "access/heaptoast.h"
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/index.h"
@@ -237,11 +236,11 @@ static void
 store(Relation rel, ItemPointer old, Datum *values, bool *nulls)
 {
 	HeapTuple tuple = heap_form_tuple(RelationGetDescr(rel), values, nulls);
-	bool lend_snapshot = !ActiveSnapshotSet() && (old || tuple->t_len > TOAST_TUPLE_THRESHOLD);
+	bool lend_snapshot = !ActiveSnapshotSet();
 	List *indexes = RelationGetIndexList(rel);
 	ListCell *cell;
 
-	/* The toaster needs a snapshot, and there is none while a transaction commits. */
+	/* The heap wants a snapshot for any table with TOAST, and there is none during a commit. */
 	if (lend_snapshot)
 		PushActiveSnapshot(GetTransactionSnapshot());
 
