@@ -154,8 +154,6 @@ unescape(Slice field)
 
 	if (likely(memchr(field.data, '\\', field.len) == NULL))
 		return field;
-	if (slice_equals(field, slice_of_cstring(NO_KEY)))
-		return (Slice){0};
 
 	plain = palloc(field.len);
 	for (int i = 0; i < field.len; i++)
@@ -174,6 +172,7 @@ message_parse(Slice *lines, Message *message)
 {
 	Slice origin = take_until(lines, '\t');
 	Slice id = take_until(lines, '\t');
+	Slice key;
 
 	if (origin.len == 0 || id.len != ID_TEXT_LEN)
 		report_malformed();
@@ -184,7 +183,8 @@ message_parse(Slice *lines, Message *message)
 	message->created_at = strtoi64(take_until(lines, '\t').data, NULL, 10);
 	message->source = unescape(take_until(lines, '\t'));
 	message->topic = unescape(take_until(lines, '\t'));
-	message->key = unescape(take_until(lines, '\t'));
+	key = take_until(lines, '\t');
+	message->key = slice_equals(key, slice_of_cstring(NO_KEY)) ? (Slice){0} : unescape(key);
 	message->attributes = take_until(lines, '\t');
 	message->payload = take_until(lines, '\n');
 }

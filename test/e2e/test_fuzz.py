@@ -185,6 +185,7 @@ def test_stored_lines(fuzzer):
     lines = [
         f'P\t{UUID}\t852000000000000\t/shop\torder.created\tk\\t\\\\\t{{"a":"b"}}\t{{"n":[1]}}\n',
         f"Akitchen\t{UUID}\t-1\t/shop\tkitchen.cook\t\\N\t\tnull\n",
+        f"P\t{UUID}\t0\t\\N\t\\N\t\\N\t\t1\n",
     ]
     for _ in range(ROUNDS):
         query = "SELECT outbox._parse(%s)::text"
