@@ -63,6 +63,12 @@ test-all:
 		$(MAKE) --no-print-directory test PG_CONFIG=$$pg_config COPT=-Werror; \
 	done
 
+.PHONY: sanitize
+sanitize: deps-test
+	@scripts/install-deps sanitize
+	@pg_config=$$(scripts/sanitized-postgresql) && \
+		$(MAKE) --no-print-directory test PG_CONFIG=$$pg_config
+
 test-regress: deps-test
 	$(if $(REGRESS),$(WITH_TEST_CLUSTER) \
 		$(MAKE) -s installcheck ISOLATION= || { cat regression.diffs; false; })

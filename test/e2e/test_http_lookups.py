@@ -25,7 +25,8 @@ def db(installation, make_server):
     source = Path(__file__).with_name("fake_resolver.c")
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
     installation.hand_over(library.parent)
-    db = make_server(environment={"LD_PRELOAD": str(library)}).create_database()
+    environment = {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    db = make_server(environment=environment).create_database()
     assert str(library) in Path(f"/proc/{db.conn.pid}/maps").read_text()
     return db
 

@@ -9,6 +9,7 @@ import pytest
 from psycopg.types.json import Json, Jsonb
 
 from logs import publish, retained, subscribe
+from webhooks import peak_memory_mb
 
 AWKWARD = ["\\N", "\\\\N", "\\", "\\t", "a\\", "\\n\\", '"', "'", "%s", "é😀", " x "]
 CONTROL = ["\t", "\n", "\r\n", "a\tb\nc", "\\\t", "\\\n", "\x01\x7f"]
@@ -158,20 +159,15 @@ def test_payload_of_16_megabytes_arrives(db, receiver):
     assert receiver.wait_for(1)[0].json["data"] == payload
 
 
-def peak_kilobytes(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0])
-
-
 def test_five_million_messages_in_a_transaction_take_no_more_memory(make_server):
     # The shared buffers that a backend touches count as its memory.
     db = make_server({"shared_buffers": "8MB", "jit": False}).create_database()
     bulk = "SELECT count(outbox.publish('t', '1'::jsonb)) FROM (SELECT generate_series(1, %s)) n"
     db.sql(bulk, [200000])
-    peak = peak_kilobytes(db.conn.pid)
+    peak = peak_memory_mb(db.conn.pid)
     db.sql(bulk, [5000000])
     assert db.one("SELECT count(*), max(seq) FROM outbox.messages") == (5200000, 5200000)
-    assert peak_kilobytes(db.conn.pid) - peak < 8192
+    assert peak_memory_mb(db.conn.pid) - peak < 8
 
 
 def test_spaces_around_a_topic_do_not_hide_it(db):

@@ -2,7 +2,9 @@
 
 import base64
 import json
+from pathlib import Path
 
+import pytest
 from psycopg.sql import SQL, Identifier, Literal
 
 from harness import wait_until
@@ -72,6 +74,8 @@ def relay_memory_mb(db):
 
 def peak_memory_mb(pid):
     """A server process's peak resident memory, less the shared buffers that it has touched."""
+    if "libasan" in Path(f"/proc/{pid}/maps").read_text():
+        pytest.skip("ASan keeps freed memory")
     with open(f"/proc/{pid}/status") as file:
         fields = dict(line.split(":", 1) for line in file)
     return (int(fields["VmHWM"].split()[0]) - int(fields["RssShmem"].split()[0])) / 1024
