@@ -19,7 +19,7 @@ override CPPFLAGS += -idirafter scripts/include
 endif
 
 # Objects that were built for one PostgreSQL do not load into another.
-$(OBJS): build/pg_config.out
+$(OBJS) $(DRIVER_OBJS): build/pg_config.out
 build/pg_config.out: FORCE
 	@mkdir -p $(@D)
 	@$(PG_CONFIG) | cmp -s - $@ || $(PG_CONFIG) > $@
@@ -116,6 +116,14 @@ UPGRADE_TO = 18
 test-upgrade: deps-test
 	old=$$(scripts/find-postgresql $(UPGRADE_FROM)) && new=$$(scripts/find-postgresql $(UPGRADE_TO)) && \
 		PG_CONFIG=$$old NEW_PG_CONFIG=$$new $(TOOLS)/pytest test/e2e/upgrade $(PYTEST_ARGS)
+
+# Not a part of "make test", since it needs Kafka and RabbitMQ.
+.PHONY: deps-brokers test-brokers
+deps-brokers: deps-test
+	@scripts/install-deps brokers
+
+test-brokers: deps-brokers
+	PYTHONPATH=test $(TOOLS)/pytest $(or $(PYTEST_ARGS),test/brokers)
 
 # Not a part of "make test", since it needs a browser.
 MERMAID = 11.17.2 13.0.0

@@ -8,6 +8,7 @@
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
+#include <pthread.h>
 
 #include "common/string.h"
 #include "utils/builtins.h"
@@ -29,6 +30,8 @@ typedef struct Network
 	int bits;
 } Network;
 
+/* The threads of brokers' drivers read the list too. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Network denied[MAX_NETWORKS];
 static int ndenied;
 
@@ -116,21 +119,26 @@ networks_check_setting(char **value, void **extra, GucSource source)
 void
 networks_assign_setting(const char *value, void *extra)
 {
+	pthread_mutex_lock(&lock);
 	ndenied = parse_networks(value, denied);
+	pthread_mutex_unlock(&lock);
 }
 
 static bool
 is_listed(struct in6_addr address)
 {
-	for (int i = 0; i < ndenied; i++)
+	bool found = false;
+
+	pthread_mutex_lock(&lock);
+	for (int i = 0; i < ndenied && !found; i++)
 	{
 		/* An IPv6 network such as ::/0 says nothing of IPv4. */
 		if (IN6_IS_ADDR_V4MAPPED(&address) && denied[i].bits < IPV4_OFFSET * BITS_PER_BYTE)
 			continue;
-		if (bitncmp(address.s6_addr, denied[i].address.s6_addr, denied[i].bits) == 0)
-			return true;
+		found = bitncmp(address.s6_addr, denied[i].address.s6_addr, denied[i].bits) == 0;
 	}
-	return false;
+	pthread_mutex_unlock(&lock);
+	return found;
 }
 
 /* Some addresses lead to another: NAT64's to the IPv4 in them, the unspecified to loopback. */

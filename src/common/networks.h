@@ -13,7 +13,7 @@
 extern bool networks_check_setting(char **value, void **extra, GucSource source);
 extern void networks_assign_setting(const char *value, void *extra);
 
-/* These neither raise nor allocate, so a library's callback may use them. */
+/* These neither raise nor allocate, so a library's callback or thread may use them. */
 extern bool networks_deny(const struct sockaddr *address);
 extern bool networks_deny_text(const char *address);
 

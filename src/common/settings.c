@@ -26,7 +26,7 @@ char *settings_source;
 char *settings_traceparent;
 char *settings_correlation_id;
 
-static char *denied_networks;
+char *settings_denied_networks;
 
 /* These values travel with every message. */
 static bool
@@ -98,7 +98,7 @@ settings_init(void)
 							   check_secrets_directory, assign_secrets_directory, NULL);
 	DefineCustomStringVariable(
 		"outbox_saga.denied_networks", "Lists the networks that destinations may not connect to.",
-		"By default those where clouds serve a machine's credentials.", &denied_networks,
+		"By default those where clouds serve a machine's credentials.", &settings_denied_networks,
 		"169.254.0.0/16, fe80::/10, fd00:ec2::254", PGC_SUSET, GUC_LIST_INPUT,
 		networks_check_setting, networks_assign_setting, NULL);
 

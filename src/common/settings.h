@@ -14,6 +14,7 @@ extern char *settings_secrets_directory;
 extern bool settings_secrets_are_for_database; /* the directory is set for this one alone */
 extern int settings_saga_retention;			   /* seconds */
 extern int settings_inbox_retention;		   /* seconds */
+extern char *settings_denied_networks;
 extern char *settings_source;
 extern char *settings_traceparent;
 extern char *settings_correlation_id;

@@ -143,12 +143,26 @@ compare_messages(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
+/* How many messages a flight that starts with this strand may have. */
+static int
+flight_limit(const Window *window, const Strand *strand)
+{
+	int limit = Min(strand->first->batch_limit, window->count);
+	int count = 0;
+
+	if (!window->destination->takes_runs)
+		return limit;
+	for (const Entry *entry = strand->first; entry && count < limit; entry = entry->next)
+		count++;
+	return count;
+}
+
 Flight *
 window_take_flight(Window *window, bool untried, TimestampTz now)
 {
 	Strand *strand = dlist_container(Strand, node, choose_first(window, untried, now));
 	dlist_head *queue = strand->is_aside ? &window->retries : &window->untried;
-	int limit = Min(strand->first->batch_limit, window->count);
+	int limit = flight_limit(window, strand);
 	Flight *flight =
 		MemoryContextAlloc(window->context, offsetof(Flight, entries) + 2 * sizeof(void *) * limit);
 	Shipment *shipment = &flight->shipment;
@@ -222,6 +236,34 @@ ends_its_strand(const Flight *flight, int i)
 }
 
 static void
+settle_entry(Window *window, Entry *entry)
+{
+	Strand *strand = entry->strand;
+
+	if (strand->is_aside)
+		note_cleared(window, entry);
+	else
+		leave_log(window, entry);
+	strand->first = entry->next;
+	strand->suspect = (Suspect){strand->id, DT_NOEND, .blamed = false};
+	free_entry(window, entry);
+	window->delivered = true;
+}
+
+/* Settle what was accepted of a run.  The flight is left with the message that it stopped at. */
+static void
+cut_run(Window *window, Flight *flight, int accepted, TimestampTz now)
+{
+	for (int i = 0; i < accepted; i++)
+	{
+		tally_delivery(&window->tally, &flight->entries[i]->message, now);
+		settle_entry(window, flight->entries[i]);
+	}
+	flight->entries[0] = flight->entries[accepted];
+	flight->shipment.count = 1;
+}
+
+static void
 land_delivered(Window *window, Flight *flight)
 {
 	for (int i = 0; i < flight->shipment.count; i++)
@@ -230,20 +272,12 @@ land_delivered(Window *window, Flight *flight)
 		Strand *strand = entry->strand;
 		bool is_last = ends_its_strand(flight, i);
 
-		if (strand->is_aside)
-			note_cleared(window, entry);
-		else
-			leave_log(window, entry);
-		strand->first = entry->next;
-		strand->suspect = (Suspect){strand->id, DT_NOEND, .blamed = false};
-		free_entry(window, entry);
-
+		settle_entry(window, entry);
 		if (is_last && strand->first)
 			enqueue(window, strand, false);
 		else if (is_last)
 			free_strand(window, strand);
 	}
-	window->delivered = true;
 }
 
 /* Backwards if to the front, so that the strands keep their order either way. */
@@ -302,9 +336,13 @@ window_land(Flight *flight, const Answer *answer, TimestampTz now)
 {
 	Window *window = flight->window;
 	Strand *strand = flight->entries[0]->strand;
-	int count = flight->shipment.count;
+	int count;
 	bool excused = breaker_note_answer(&window->breaker, &window->subscription->retry, answer,
 									   &strand->suspect, now);
+
+	if (window->destination->takes_runs && answer->outcome != OUTCOME_DELIVERED)
+		cut_run(window, flight, answer->accepted, now);
+	count = flight->shipment.count;
 
 	set_outage(window, window->breaker.state == BREAKER_CLOSED ? NULL : answer->error);
 	window->gone |= answer->outcome == OUTCOME_GONE;

@@ -20,7 +20,7 @@ PG_FUNCTION_INFO_V1(outbox_refuse_destination);
 
 /* HTTP's pump comes first: it also ends the name lookups that others go on from. */
 static const DestinationKind *const kinds[] = {&http_destination, &notify_destination,
-											   &postgres_destination};
+											   &postgres_destination, &kafka_destination, &rabbitmq_destination};
 
 Destination *
 destination_open(const char *kind, Jsonb *options)
@@ -114,10 +114,13 @@ outbox_check_destination(PG_FUNCTION_ARGS)
 	Datum kind = GetAttributeByName(destination, "kind", &no_kind);
 	Datum options = GetAttributeByName(destination, "options", &no_options);
 	ErrorContextCallback discretion = {error_context_stack, caller_keep_statement_out_of_log, NULL};
+	Destination *opened;
 
 	error_context_stack = &discretion;
-	destination_open(no_kind || no_options ? "" : TextDatumGetCString(kind),
+	opened = destination_open(no_kind || no_options ? "" : TextDatumGetCString(kind),
 					 no_options ? NULL : DatumGetJsonbP(options));
+	if (opened->kind->check)
+		opened->kind->check(opened);
 	error_context_stack = discretion.previous;
 	return PG_GETARG_DATUM(0);
 }

@@ -31,6 +31,7 @@ typedef struct Answer
 	int64 retry_after; /* microseconds that the receiver asked us to wait, or 0 */
 	const char *error; /* valid in the database's encoding, and free of secrets */
 	int status;		   /* HTTP's, or 0 if none came */
+	int accepted;	   /* of a run: so many were delivered, and a failure is the next one's */
 
 	/*
 	 * For an addressed message, the bytes of the reply as they came.  No data if
@@ -61,6 +62,12 @@ typedef struct Destination
 	int concurrency;   /* shipments under way at once */
 	int batch_size;	   /* messages in one */
 	double rate_limit; /* shipments a second, or 0 */
+
+	/*
+	 * A shipment is then a run: messages of one key.  The destination must have
+	 * none accepted before those that precede it, nor after one of them has failed.
+	 */
+	bool takes_runs;
 } Destination;
 
 /* Only open() runs in a transaction, and none of these may wait. */
@@ -75,6 +82,9 @@ typedef struct DestinationKind
 	 * The options outlive the destination.
 	 */
 	Destination *(*open)(JsonbContainer *options);
+
+	/* Optional.  Further checks, which only the backend that declares it makes. */
+	void (*check)(Destination *destination);
 
 	/*
 	 * Start a shipment, in a memory context that is reset afterwards.  To raise
@@ -94,6 +104,8 @@ typedef struct DestinationKind
 extern const DestinationKind http_destination;
 extern const DestinationKind notify_destination;
 extern const DestinationKind postgres_destination;
+extern const DestinationKind kafka_destination;
+extern const DestinationKind rabbitmq_destination;
 
 extern Destination *destination_open(const char *kind, Jsonb *options);
 extern TimestampTz destination_pump(TimestampTz now);

@@ -220,18 +220,27 @@ format_add_header(struct curl_slist **headers, const char *name, Slice value)
 	end[value.len] = '\0';
 }
 
-static void
-add_buffered(struct curl_slist **headers, const char *name, StringInfo buffer)
+typedef struct AttributeHeaders
 {
-	format_add_header(headers, name, slice_of_buffer(buffer));
-	resetStringInfo(buffer);
-}
+	struct curl_slist **headers;
+	StringInfoData buffer;
+} AttributeHeaders;
 
+/* The buffer holds the header's name, a terminator, and its value. */
 static void
-add_attribute(struct curl_slist **headers, const char *name, Slice value, StringInfo buffer)
+add_attribute(void *arg, Slice name, Slice value)
 {
-	percent_encode(buffer, envelope_to_utf8(value), PERCENT_CLOUDEVENTS);
-	add_buffered(headers, name, buffer);
+	AttributeHeaders *out = arg;
+	StringInfo buffer = &out->buffer;
+	int start;
+
+	resetStringInfo(buffer);
+	appendStringInfoString(buffer, "ce-");
+	slice_append(buffer, name);
+	appendStringInfoChar(buffer, '\0');
+	start = buffer->len;
+	percent_encode(buffer, value, PERCENT_CLOUDEVENTS);
+	format_add_header(out->headers, buffer->data, (Slice){buffer->data + start, buffer->len - start});
 }
 
 /* Does the request have this attribute's content in the place that it was received in? */
@@ -245,33 +254,39 @@ is_put_back(Format format, const Message *message, Slice name)
 }
 
 void
-format_add_attributes(struct curl_slist **headers, Format format, const Message *message)
+format_visit_attributes(Format format, const Message *message, AttributeVisitor visit, void *arg)
 {
 	Slice attributes = message->attributes;
 	Slice sequence = received(message, ATTRIBUTE_RECEIVED_SEQUENCE);
-	char id[ID_TEXT_LEN];
-	StringInfoData buffer;
+	StringInfoData numbers;
 	Slice name;
 	Slice json;
 
-	initStringInfo(&buffer);
 	while (attributes_next(&attributes, &name, &json))
 		if (!is_put_back(format, message, name))
-			add_attribute(headers, psprintf("ce-%.*s", name.len, name.data), json_unquote(json),
-						  &buffer);
+			visit(arg, name, envelope_to_utf8(json_unquote(json)));
 	if (message->key.data)
-		add_attribute(headers, "ce-partitionkey", message->key, &buffer);
-	if (sequence.data)
-		percent_encode(&buffer, envelope_to_utf8(sequence), PERCENT_CLOUDEVENTS);
-	else
-		envelope_write_sequence(&buffer, message->seq);
-	add_buffered(headers, "ce-sequence", &buffer);
-	envelope_write_time(&buffer, message->created_at);
-	add_buffered(headers, "ce-time", &buffer);
-	add_attribute(headers, "ce-type", message->topic, &buffer);
-	add_attribute(headers, "ce-source", message->source, &buffer);
-	add_attribute(headers, "ce-id", attributes_event_id(message, id), &buffer);
-	format_add_header(headers, "ce-specversion", slice_of_cstring("1.0"));
+		visit(arg, slice_of_cstring("partitionkey"), envelope_to_utf8(message->key));
+
+	initStringInfo(&numbers);
+	envelope_write_sequence(&numbers, message->seq);
+	envelope_write_time(&numbers, message->created_at);
+	visit(arg, slice_of_cstring("sequence"), sequence.data ? envelope_to_utf8(sequence) : (Slice){numbers.data, MESSAGE_SEQUENCE_DIGITS});
+	visit(arg, slice_of_cstring("time"), slice_of_cstring(numbers.data + MESSAGE_SEQUENCE_DIGITS));
+
+	visit(arg, slice_of_cstring("type"), envelope_to_utf8(message->topic));
+	visit(arg, slice_of_cstring("source"), envelope_to_utf8(message->source));
+	visit(arg, slice_of_cstring("id"), envelope_to_utf8(attributes_event_id(message, palloc(ID_TEXT_LEN))));
+	visit(arg, slice_of_cstring("specversion"), slice_of_cstring("1.0"));
+}
+
+void
+format_add_attributes(struct curl_slist **headers, Format format, const Message *message)
+{
+	AttributeHeaders out = {.headers = headers};
+
+	initStringInfo(&out.buffer);
+	format_visit_attributes(format, message, add_attribute, &out);
 }
 
 /*

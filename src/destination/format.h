@@ -39,6 +39,10 @@ extern Slice format_content_type(Format format, const Message *message);
 extern void format_add_attributes(struct curl_slist **headers, Format format,
 								  const Message *message);
 
+/* The same attributes as UTF-8 text, which lasts as the memory context does. */
+typedef void (*AttributeVisitor)(void *arg, Slice name, Slice value);
+extern void format_visit_attributes(Format format, const Message *message, AttributeVisitor visit, void *arg);
+
 /* What a receiver may tell repeats by: ID_TEXT_LEN characters, with no terminator. */
 extern void format_identify(const Shipment *shipment, char *out);
 
