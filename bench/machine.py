@@ -48,6 +48,9 @@ def describe(server: Server, quick: bool) -> dict[str, str]:
         pgq = "SELECT default_version FROM pg_available_extensions WHERE name = 'pgq'"
         versions["PgQ"] = server.psql(pgq).strip()
         versions["Debezium"] = version(next(PEERS.glob("jars/debezium-api-*")).name)
+        jars = Path(says(ROOT / "scripts/install-kafka"))
+        versions["Kafka"] = version(next(jars.glob("kafka-server-[0-9]*")).name)
+        versions["librdkafka"] = says("pkg-config", "--modversion", "rdkafka")
         versions["Java"] = says("java", "--version").split()[1]
     return {
         "date": datetime.date.today().isoformat(),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import append
+import brokers
 import consumers
 import relay
 import sagas
@@ -34,6 +35,8 @@ PARTS = {
     "handler": Part("One insert for each message", compare(consumers.HANDLERS)),
     "latency": Part("Commit to arrival", compare(relay.LATENCY)),
     "sustained": Part("Writers and relay together", compare(relay.SUSTAINED)),
+    "kafka": Part("Into Kafka", brokers.into_kafka, long=True),
+    "rabbitmq": Part("Into RabbitMQ", brokers.into_rabbitmq, long=True),
     "saga-local": Part("Six local steps", compare(sagas.LOCAL)),
     "saga-http": Part("Six steps over HTTP", compare(sagas.OVER_HTTP)),
     "snapshot": Part("Under an old snapshot", snapshot.run, long=True),

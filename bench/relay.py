@@ -64,13 +64,25 @@ def drain_in_batches(db: Database) -> Iterator[Trial]:
         yield trial
 
 
+def send_slowly(db: Database, sender: Sender, count: int) -> dict[str, float]:
+    """Returns each id, and the time.perf_counter() from before its statement was sent."""
+    wake = f", {sender.wake}" if sender.wake else ""
+    statement = f"WITH m AS ({sender.enqueue('(SELECT $1) o(id)')}) SELECT id::text{wake} FROM m"
+    db.sql(f"PREPARE send(int) AS {statement}")
+    departures = {}
+    start = time.perf_counter() + 0.2
+    for n in range(count):
+        time.sleep(max(0, start + n * SPACING - time.perf_counter()))
+        at = time.perf_counter()
+        departures[db.one(f"EXECUTE send({n})")] = at
+    db.sql("DEALLOCATE send")
+    return departures
+
+
 @contextlib.contextmanager
 def latency(sender: Sender, db: Database) -> Iterator[Trial]:
     """From before the statement is sent, which includes its commit, to the request's first line."""
-    wake = f", {sender.wake}" if sender.wake else ""
-    statement = f"WITH m AS ({sender.enqueue('(SELECT $1) o(id)')}) SELECT id::text{wake} FROM m"
     with stopwatch() as receiver, sender.start(db, receiver.url):
-        db.sql(f"PREPARE send(int) AS {statement}")
 
         def trial(count: int) -> Figures:
             # JIT compilers need more than a few seconds at this pace would give them.
@@ -78,12 +90,7 @@ def latency(sender: Sender, db: Database) -> Iterator[Trial]:
                 db.sql(f"EXECUTE send({n})")
             receiver.arrivals(5 * count)
 
-            departures = {}
-            start = time.perf_counter() + 0.2
-            for n in range(count):
-                time.sleep(max(0, start + n * SPACING - time.perf_counter()))
-                at = time.perf_counter()
-                departures[db.one(f"EXECUTE send({n})")] = at
+            departures = send_slowly(db, sender, count)
             arrivals = receiver.arrivals(count)
             return percentiles([1e3 * (arrivals[key] - at) for key, at in departures.items()])
 

@@ -42,7 +42,7 @@ demo-orchestration: deps-demo
 	@PYTHONPATH=examples $(WITH_CLUSTER) $(TOOLS)/python examples/orchestration/orchestration.py
 
 .PHONY: bench bench-quick
-bench: deps-bench
+bench: deps-bench deps-brokers
 	@scripts/install-peers node debezium
 	@PYTHONPATH=scripts $(TOOLS)/python bench/main.py $(BENCH_ARGS)
 
@@ -119,10 +119,11 @@ test-upgrade: deps-test
 
 # Not a part of "make test", since it needs Kafka and RabbitMQ.
 .PHONY: deps-brokers test-brokers
-deps-brokers: deps-test
+deps-brokers:
 	@scripts/install-deps brokers
+	@scripts/install-kafka >/dev/null
 
-test-brokers: deps-brokers
+test-brokers: deps-test deps-brokers
 	PYTHONPATH=test $(TOOLS)/pytest $(or $(PYTEST_ARGS),test/brokers)
 
 # Not a part of "make test", since it needs a browser.

@@ -36,6 +36,7 @@ public final class Relay {
   private static Sink sink(URI receiver) {
     return switch (receiver.getScheme()) {
       case "http" -> new HttpSink(receiver);
+      case "kafka" -> new KafkaSink(receiver);
       default -> throw new IllegalArgumentException("no sink for " + receiver);
     };
   }

@@ -315,7 +315,8 @@ proceed(Broker *broker, TimestampTz now)
 {
 	if (!dlist_is_empty(&broker->waiting))
 		require_line(broker, now);
-	while (!dlist_is_empty(&broker->waiting) && !(broker->is_sifting && !dlist_is_empty(&broker->moving)))
+	while (!dlist_is_empty(&broker->waiting) &&
+		   !(broker->is_sifting && !dlist_is_empty(&broker->moving)))
 	{
 		Consignment *suspect = broker->is_sifting ? find_chief_suspect(broker) : NULL;
 
@@ -445,8 +446,8 @@ broker_open(const Brand *brand, JsonbContainer *options)
 {
 	Broker *broker = palloc0(sizeof(Broker));
 
-	broker->base = (Destination){
-		.concurrency = CONCURRENCY, .batch_size = brand->run, .takes_runs = true};
+	broker->base =
+		(Destination){.concurrency = CONCURRENCY, .batch_size = brand->run, .takes_runs = true};
 	broker->brand = brand;
 	broker->options = options;
 	broker->timeout =

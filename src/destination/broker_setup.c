@@ -20,7 +20,7 @@ load_driver(const Brand *brand)
 
 	PG_TRY();
 	{
-		entry = (const Driver *(*) (void) )(pg_funcptr_t) load_external_function(
+		entry = (const Driver *(*)(void) )(pg_funcptr_t) load_external_function(
 			library, "outbox_driver", true, NULL);
 	}
 	PG_CATCH();

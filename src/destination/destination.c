@@ -20,7 +20,8 @@ PG_FUNCTION_INFO_V1(outbox_refuse_destination);
 
 /* HTTP's pump comes first: it also ends the name lookups that others go on from. */
 static const DestinationKind *const kinds[] = {&http_destination, &notify_destination,
-											   &postgres_destination, &kafka_destination, &rabbitmq_destination};
+											   &postgres_destination, &kafka_destination,
+											   &rabbitmq_destination};
 
 Destination *
 destination_open(const char *kind, Jsonb *options)
@@ -118,7 +119,7 @@ outbox_check_destination(PG_FUNCTION_ARGS)
 
 	error_context_stack = &discretion;
 	opened = destination_open(no_kind || no_options ? "" : TextDatumGetCString(kind),
-					 no_options ? NULL : DatumGetJsonbP(options));
+							  no_options ? NULL : DatumGetJsonbP(options));
 	if (opened->kind->check)
 		opened->kind->check(opened);
 	error_context_stack = discretion.previous;

@@ -240,7 +240,8 @@ add_attribute(void *arg, Slice name, Slice value)
 	appendStringInfoChar(buffer, '\0');
 	start = buffer->len;
 	percent_encode(buffer, value, PERCENT_CLOUDEVENTS);
-	format_add_header(out->headers, buffer->data, (Slice){buffer->data + start, buffer->len - start});
+	format_add_header(out->headers, buffer->data,
+					  (Slice){buffer->data + start, buffer->len - start});
 }
 
 /* Does the request have this attribute's content in the place that it was received in? */
@@ -271,12 +272,15 @@ format_visit_attributes(Format format, const Message *message, AttributeVisitor 
 	initStringInfo(&numbers);
 	envelope_write_sequence(&numbers, message->seq);
 	envelope_write_time(&numbers, message->created_at);
-	visit(arg, slice_of_cstring("sequence"), sequence.data ? envelope_to_utf8(sequence) : (Slice){numbers.data, MESSAGE_SEQUENCE_DIGITS});
+	visit(arg, slice_of_cstring("sequence"),
+		  sequence.data ? envelope_to_utf8(sequence)
+						: (Slice){numbers.data, MESSAGE_SEQUENCE_DIGITS});
 	visit(arg, slice_of_cstring("time"), slice_of_cstring(numbers.data + MESSAGE_SEQUENCE_DIGITS));
 
 	visit(arg, slice_of_cstring("type"), envelope_to_utf8(message->topic));
 	visit(arg, slice_of_cstring("source"), envelope_to_utf8(message->source));
-	visit(arg, slice_of_cstring("id"), envelope_to_utf8(attributes_event_id(message, palloc(ID_TEXT_LEN))));
+	visit(arg, slice_of_cstring("id"),
+		  envelope_to_utf8(attributes_event_id(message, palloc(ID_TEXT_LEN))));
 	visit(arg, slice_of_cstring("specversion"), slice_of_cstring("1.0"));
 }
 

@@ -41,7 +41,8 @@ extern void format_add_attributes(struct curl_slist **headers, Format format,
 
 /* The same attributes as UTF-8 text, which lasts as the memory context does. */
 typedef void (*AttributeVisitor)(void *arg, Slice name, Slice value);
-extern void format_visit_attributes(Format format, const Message *message, AttributeVisitor visit, void *arg);
+extern void format_visit_attributes(Format format, const Message *message, AttributeVisitor visit,
+									void *arg);
 
 /* What a receiver may tell repeats by: ID_TEXT_LEN characters, with no terminator. */
 extern void format_identify(const Shipment *shipment, char *out);

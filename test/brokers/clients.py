@@ -71,7 +71,11 @@ class RabbitClient(Client):
         url = url or self.node.url
         if address:
             url = f"{url.rpartition('@')[0]}@{address}"
-        return f"outbox.rabbitmq(%s, %s, %s {more})", [url, exchange or self.name, route or self.name]
+        return f"outbox.rabbitmq(%s, %s, %s {more})", [
+            url,
+            exchange or self.name,
+            route or self.name,
+        ]
 
     @contextlib.contextmanager
     def channel(self):

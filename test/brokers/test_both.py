@@ -134,7 +134,9 @@ def test_a_message_with_nowhere_to_go_holds_back_its_key_until_it_has(db, broker
         publish(db, "a", 2, topic=missing)
         publish(db, "a", 3, topic=broker.name)
         publish(db, "b", 1, topic=broker.name)
-    error = wait_until(lambda: db.column("SELECT last_error FROM outbox.failures WHERE attempts > 1"))
+    error = wait_until(
+        lambda: db.column("SELECT last_error FROM outbox.failures WHERE attempts > 1")
+    )
     assert missing in error[0] and re.search("Unknown topic|unroutable", error[0])
     assert sorted(broker.numbered()) == [("a", 1), ("b", 1)]
 
@@ -147,11 +149,13 @@ def test_a_message_with_nowhere_to_go_holds_back_its_key_until_it_has(db, broker
 def test_a_message_that_cannot_fill_in_its_route_becomes_a_dead_letter(db, broker):
     broker.subscribe(db, route="{data.to}", retry=NO_RETRY)
     with db.transaction():
-        for n, to in enumerate([broker.name, broker.name, None, "x" * 300, broker.name]):
-            db.sql("SELECT outbox.publish('event', %s, 'a')", [{"key": "a", "n": n, "to": to}])
-    wait_until(lambda: len(broker.numbered()) == 3, describe=lambda: failures(db))
-    assert broker.numbered() == [("a", 0), ("a", 1), ("a", 4)]
-    assert failures(db) == [("a", 2, "dead"), ("a", 3, "dead")]
+        for key, bad in (("a", None), ("b", "x" * 300)):
+            for n, to in enumerate([broker.name, broker.name, bad, broker.name]):
+                payload = {"key": key, "n": n, "to": to}
+                db.sql("SELECT outbox.publish('event', %s, %s)", [payload, key])
+    held = [("a", 2, "dead"), ("a", 3, "waiting"), ("b", 2, "dead"), ("b", 3, "waiting")]
+    wait_until(lambda: failures(db) == held, describe=lambda: failures(db))
+    assert sorted(broker.numbered()) == [("a", 0), ("a", 1), ("b", 0), ("b", 1)]
 
 
 def test_a_broker_that_hangs_delays_neither_other_subscriptions_nor_a_shutdown(

@@ -99,7 +99,9 @@ def test_heartbeats_find_a_silent_broker(db, rabbitmq):
 
 
 def test_tls_with_a_certificate(db, rabbitmq, tls):
-    subscribe_with_tls(db, rabbitmq, tls, f"127.0.0.1:{rabbitmq.node.tls_port}", tls.other_ca + tls.ca)
+    subscribe_with_tls(
+        db, rabbitmq, tls, f"127.0.0.1:{rabbitmq.node.tls_port}", tls.other_ca + tls.ca
+    )
     settle(db)
     assert rabbitmq.numbered() == [("a", 1)]
 

@@ -305,16 +305,17 @@ produce(Producer *producer, Record *record)
 	/* "id" is where Debezium's outbox router puts it. */
 	headers = rd_kafka_headers_new(record->nheaders + 2);
 	rd_kafka_header_add(headers, "id", -1, record->id.data, record->id.len);
-	rd_kafka_header_add(headers, "content-type", -1, record->content_type.data, record->content_type.len);
+	rd_kafka_header_add(headers, "content-type", -1, record->content_type.data,
+						record->content_type.len);
 	for (const Header *header = record->headers; header < record->headers + record->nheaders;
 		 header++)
 		rd_kafka_header_add(headers, header->name, -1, header->value.data, header->value.len);
 
-	failure = rd_kafka_producev(
-		producer->client, RD_KAFKA_V_TOPIC(record->route),
-		RD_KAFKA_V_KEY(record->key.data, record->key.len),
-		RD_KAFKA_V_VALUE(unconstify(char *, record->body.data), record->body.len),
-		RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_OPAQUE(record), RD_KAFKA_V_END);
+	failure =
+		rd_kafka_producev(producer->client, RD_KAFKA_V_TOPIC(record->route),
+						  RD_KAFKA_V_KEY(record->key.data, record->key.len),
+						  RD_KAFKA_V_VALUE(unconstify(char *, record->body.data), record->body.len),
+						  RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_OPAQUE(record), RD_KAFKA_V_END);
 	if (failure)
 		rd_kafka_headers_destroy(headers);
 	return failure;

@@ -111,11 +111,11 @@ log_in(Publisher *publisher)
 	publisher->port->complain(publisher->port, "login: no answer");
 	if (!is_ok(publisher, "login", amqp_set_handshake_timeout(connection, &timeout)) ||
 		!is_ok(publisher, "login", amqp_set_rpc_timeout(connection, &timeout)) ||
-		!was_granted(publisher, amqp_login_with_properties(
-									connection, target->url.vhost, CHANNEL, AMQP_DEFAULT_FRAME_SIZE,
-									target->heartbeat,
-									&(amqp_table_t){lengthof(properties), properties},
-									AMQP_SASL_METHOD_PLAIN, target->url.user, target->url.password)))
+		!was_granted(publisher,
+					 amqp_login_with_properties(
+						 connection, target->url.vhost, CHANNEL, AMQP_DEFAULT_FRAME_SIZE,
+						 target->heartbeat, &(amqp_table_t){lengthof(properties), properties},
+						 AMQP_SASL_METHOD_PLAIN, target->url.user, target->url.password)))
 		return false;
 
 	if (amqp_channel_open(connection, CHANNEL))
@@ -284,11 +284,13 @@ take_frames(Publisher *publisher)
 		int status;
 
 		amqp_maybe_release_buffers(publisher->connection);
-		status = amqp_simple_wait_frame_noblock(publisher->connection, &frame, &(struct timeval){0});
+		status =
+			amqp_simple_wait_frame_noblock(publisher->connection, &frame, &(struct timeval){0});
 		if (status == AMQP_STATUS_TIMEOUT)
 			return true;
 		if (!is_ok(publisher, "connection lost", status) ||
-			(frame.frame_type == AMQP_FRAME_METHOD && !take_method(publisher, frame.payload.method)) ||
+			(frame.frame_type == AMQP_FRAME_METHOD &&
+			 !take_method(publisher, frame.payload.method)) ||
 			(frame.frame_type == AMQP_FRAME_HEADER &&
 			 frame.payload.properties.class_id == AMQP_BASIC_CLASS &&
 			 !take_returned(publisher, frame.payload.properties.decoded)))

@@ -152,7 +152,8 @@ static void
 name_server(const SSL *tls, int where, int result)
 {
 	if ((where & SSL_CB_HANDSHAKE_START) && SSL_in_before(tls))
-		SSL_set_tlsext_host_name(unconstify(SSL *, tls), SSL_CTX_get_app_data(SSL_get_SSL_CTX(tls)));
+		SSL_set_tlsext_host_name(unconstify(SSL *, tls),
+								 SSL_CTX_get_app_data(SSL_get_SSL_CTX(tls)));
 }
 
 /* Returns what could not be used, or NULL. */
