@@ -45,14 +45,16 @@ Record *
 record_create(const Message *message, const char *route, Format format, const char *prefix)
 {
 	char id_space[ID_TEXT_LEN];
-	Slice row_id = attributes_text(message->attributes, "rowid");
-	Slice id = envelope_to_utf8(row_id.data ? row_id : attributes_event_id(message, id_space));
+	Slice id = envelope_to_utf8(attributes_event_id(message, id_space));
+	Slice adopted = attributes_text(message->attributes, "rowid");
+	Slice row_id = adopted.data ? envelope_to_utf8(adopted) : id;
 	Slice type = envelope_to_utf8(message->topic);
 	Slice key = message->key.data ? envelope_to_utf8(message->key) : message->key;
 	Body body = format_body(format, &(Shipment){.count = 1, .messages = &message});
 	Slice content_type = format_content_type(format, message);
 	Draft draft = {0};
-	Size size = sizeof(Record) + strlen(route) + 1 + id.len + type.len + key.len + content_type.len;
+	Size size = sizeof(Record) + strlen(route) + 1 + id.len + row_id.len + type.len + key.len +
+				content_type.len;
 	Record *record;
 	ListCell *cell;
 	char *space;
@@ -70,6 +72,7 @@ record_create(const Message *message, const char *route, Format format, const ch
 	space = stpcpy(space, route) + 1;
 	record->content_type = put(&space, content_type);
 	record->id = put(&space, id);
+	record->row_id = put(&space, row_id);
 	record->type = put(&space, type);
 	record->key = put(&space, key);
 	record->body.data = space;

@@ -46,6 +46,7 @@ typedef struct Record
 	const char *route;	 /* a topic, or a routing key */
 	Slice content_type;
 	Slice id;
+	Slice row_id; /* in an adopted table, which need not be unique; or else the id */
 	Slice type;
 	Slice key; /* no data if there is none */
 	Slice body;

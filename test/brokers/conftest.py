@@ -4,7 +4,6 @@ import types
 
 import pytest
 import trustme
-from clients import KafkaClient, RabbitClient
 from cryptography.hazmat.primitives import serialization
 from e2e.conftest import (
     db,
@@ -17,6 +16,7 @@ from e2e.conftest import (
     shared_server,
 )
 
+from clients import KafkaClient, RabbitClient
 from devcluster.brokers import Kafka, RabbitMQ
 
 __all__ = [

@@ -7,8 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from clients import MAX_MESSAGE_BYTES
 
+from clients import MAX_MESSAGE_BYTES
 from harness import wait_until
 from harness.delivery import (
     NO_RETRY,

@@ -25,7 +25,8 @@ def subscribe_with_tls(db, rabbitmq, tls, address, ca):
 
 def test_a_message_is_a_persistent_cloudevent(db, rabbitmq):
     rabbitmq.subscribe(db)
-    message = str(publish(db, "a", topic="order.created"))
+    query = "SELECT outbox.publish('order.created', '{}', attributes => %s)::text"
+    message = db.one(query, [{"rowid": "41"}])
     settle(db)
     ((properties, body),) = rabbitmq.read()
     assert (properties.delivery_mode, properties.message_id) == (2, message)

@@ -304,7 +304,7 @@ produce(Producer *producer, Record *record)
 
 	/* "id" is where Debezium's outbox router puts it. */
 	headers = rd_kafka_headers_new(record->nheaders + 2);
-	rd_kafka_header_add(headers, "id", -1, record->id.data, record->id.len);
+	rd_kafka_header_add(headers, "id", -1, record->row_id.data, record->row_id.len);
 	rd_kafka_header_add(headers, "content-type", -1, record->content_type.data,
 						record->content_type.len);
 	for (const Header *header = record->headers; header < record->headers + record->nheaders;

@@ -124,7 +124,8 @@ use_certificates(SSL_CTX *context, const char *pem, bool are_trusted)
 	int count = 0;
 	bool ok = source != NULL;
 
-	for (; ok && (certificate = PEM_read_bio_X509(source, NULL, no_passphrase, NULL)); count++)
+	for (; ok && (certificate = PEM_read_bio_X509(source, NULL, no_passphrase, NULL)) != NULL;
+		 count++)
 	{
 		ok = are_trusted  ? X509_STORE_add_cert(SSL_CTX_get_cert_store(context), certificate)
 			 : count == 0 ? SSL_CTX_use_certificate(context, certificate)
