@@ -1,6 +1,7 @@
 """What is particular to Kafka."""
 
 import json
+import subprocess
 import uuid
 
 import pytest
@@ -99,6 +100,12 @@ def test_no_message_is_blamed_for_a_batch_that_is_too_large(db, kafka):
 def test_tls_with_a_certificate_and_a_password(db, kafka, tls, mechanism):
     kafka.subscribe(db, **secure(kafka, tls, {"sasl.mechanism": mechanism}))
     publish(db, "a")
+    is_old = (
+        subprocess.run(["pkg-config", "--exists", "rdkafka < 2.6.1"], check=False).returncode == 0
+    )
+    if is_old and mechanism != "plain":
+        await_outage(db, "SCRAM needs librdkafka 2.6.1")
+        pytest.xfail("this librdkafka sends a nonce that Kafka 4 refuses")
     settle(db)
     assert kafka.numbered() == [("a", 1)]
 

@@ -26,6 +26,9 @@ PG_MODULE_MAGIC;
 /* After a refusal, requests in flight get this long to be answered, which spares duplicates. */
 #define LAST_ANSWERS_MS 500
 
+/* Before this version, SCRAM sends a wrong nonce, which looks like a wrong password. */
+#define SCRAM_MENDED_IN 0x02060100
+
 static const Setting defaults[] = {
 	/* The promises rest on these. */
 	{"enable.idempotence", "true"},
@@ -228,6 +231,8 @@ static void
 note_error(rd_kafka_t *client, int code, const char *reason, void *arg)
 {
 	Producer *producer = arg;
+	bool may_be_bug = code == RD_KAFKA_RESP_ERR__AUTHENTICATION && strstr(reason, "SCRAM") &&
+					  rd_kafka_version() < SCRAM_MENDED_IN;
 
 	if (producer->was_denied)
 		reason = "connect: the address is in outbox_saga.denied_networks";
@@ -235,7 +240,9 @@ note_error(rd_kafka_t *client, int code, const char *reason, void *arg)
 	/* That all are down says less than why the last one is. */
 	if (!producer->has_failed &&
 		(code != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || !producer->has_complained))
-		producer->port->complain(producer->port, "%s", reason);
+		producer->port->complain(
+			producer->port, "%s%s", reason,
+			may_be_bug ? "; with Kafka 4, SCRAM needs librdkafka 2.6.1 or later" : "");
 	producer->has_complained = true;
 	producer->has_failed |= code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN ||
 							code == RD_KAFKA_RESP_ERR__AUTHENTICATION ||
