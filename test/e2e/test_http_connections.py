@@ -73,15 +73,16 @@ def test_handshake_that_hangs_blames_no_message(db):
 
 
 def test_burst_to_a_slow_tls_endpoint_reuses_connections(db, make_receiver):
+    """The whole burst takes longer than the timeout, which must not count the wait in line."""
     receiver = make_receiver(tls=True)
     receiver.answer = lambda request: Hang().released.wait(0.05) or 200
     ca_cert = receiver.tls.ca_file.read_text()
-    subscribe(db, receiver.url, ca_cert=ca_cert, concurrency=128, timeout="3 s", retry=ONE_TRY)
+    subscribe(db, receiver.url, ca_cert=ca_cert, concurrency=64, timeout="7 s", retry=ONE_TRY)
     db.sql("SELECT outbox.publish('greeting', '{}') FROM generate_series(1, 10000)")
     receiver.wait_for(10000, timeout=90)
     wait_delivered(db)
     assert len(receiver.requests) == len({r.json["id"] for r in receiver.requests}) == 10000
-    assert len({r.connection for r in receiver.requests}) <= 128
+    assert len({r.connection for r in receiver.requests}) <= 64
 
 
 def serve_http2(listener, context, bodies):
