@@ -112,7 +112,7 @@ forget(Consignment *consignment)
 }
 
 static void
-finish(Consignment *consignment, Outcome outcome, const char *error)
+finish(Consignment *consignment, AnswerOutcome outcome, const char *error)
 {
 	Answer answer = {.outcome = outcome, .error = error, .accepted = consignment->accepted};
 

@@ -15,19 +15,19 @@
 #define DESTINATION_MAX_BATCH 10000
 #define DESTINATION_MAX_REPLY_BYTES (1024 * 1024)
 
-typedef enum Outcome
+typedef enum AnswerOutcome
 {
 	OUTCOME_DELIVERED,
 	OUTCOME_FAILED,		 /* because of what was sent */
 	OUTCOME_DOUBTFUL,	 /* an outage or a poison message: only other keys can tell */
 	OUTCOME_UNAVAILABLE, /* no message would have fared better */
 	OUTCOME_GONE,		 /* the receiver wants no more */
-} Outcome;
+} AnswerOutcome;
 
 /* What it points to lives only until finish() returns. */
 typedef struct Answer
 {
-	Outcome outcome;
+	AnswerOutcome outcome;
 	int64 retry_after; /* microseconds that the receiver asked us to wait, or 0 */
 	const char *error; /* valid in the database's encoding, and free of secrets */
 	int status;		   /* HTTP's, or 0 if none came */

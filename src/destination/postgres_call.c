@@ -27,7 +27,7 @@
 typedef struct Verdict
 {
 	const char *prefix;
-	Outcome outcome;
+	AnswerOutcome outcome;
 	bool unless_in_routine; /* where it is the fault of one command's code */
 } Verdict;
 
@@ -164,7 +164,7 @@ call_advance(Call *call, PGconn *conn)
 	return !is_open ? CALL_LOST : unsent ? CALL_WRITING : CALL_READING;
 }
 
-static Outcome
+static AnswerOutcome
 outcome_of(const Call *call, const char *sqlstate)
 {
 	bool in_routine = call->is_command && PQresultErrorField(call->result, PG_DIAG_CONTEXT);

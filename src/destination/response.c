@@ -122,7 +122,7 @@ was_refused_by_tls(const Transfer *transfer)
 		   (strstr(transfer->error, "certificate") || strstr(transfer->error, "unknown ca"));
 }
 
-static Outcome
+static AnswerOutcome
 outcome_of(const Response *response)
 {
 	switch (response->status)
