@@ -1,0 +1,1 @@
+CREATE FUNCTION create_ticket(outbox.message) RETURNS void LANGUAGE sql AS '';

@@ -1,0 +1,2 @@
+CREATE ROLE migrator;
+CREATE ROLE app;
