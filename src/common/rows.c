@@ -146,6 +146,33 @@ rows_writer(Relation rel, CatalogName *index, int nkeys, ScanKey keys)
 	return writer;
 }
 
+int64
+rows_count_gone(Relation rel, CatalogName *index, int nkeys, ScanKey keys, int column, int64 *last)
+{
+	Relation index_rel = index_open(catalog_relid(index), AccessShareLock);
+	TupleTableSlot *slot = table_slot_create(rel, NULL);
+	SnapshotData unvacuumed;
+	SnapshotData dirty;
+	IndexScanDesc scan;
+	int64 count = 0;
+	bool isnull;
+
+	InitNonVacuumableSnapshot(unvacuumed, GlobalVisTestFor(rel));
+	InitDirtySnapshot(dirty);
+	scan = compat_index_beginscan(rel, index_rel, &unvacuumed, nkeys);
+	index_rescan(scan, keys, nkeys, NULL, 0);
+	while (index_getnext_slot(scan, ForwardScanDirection, slot) &&
+		   !table_tuple_satisfies_snapshot(rel, slot, &dirty))
+	{
+		*last = DatumGetInt64(slot_getattr(slot, column + 1, &isnull));
+		count++;
+	}
+	ExecDropSingleTupleTableSlot(slot);
+	index_endscan(scan);
+	index_close(index_rel, AccessShareLock);
+	return count;
+}
+
 char *
 rows_cstring(RowScan *scan, int column)
 {

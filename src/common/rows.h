@@ -67,6 +67,13 @@ extern bool rows_lock(RowScan *scan);
 /* Another transaction, still open, that has written the row with these keys; or none. */
 extern TransactionId rows_writer(Relation rel, CatalogName *index, int nkeys, ScanKey keys);
 
+/*
+ * How many rows at the start of this range are gone, unless this transaction rolls
+ * back, and yet kept for some snapshot?  "last" gets a bigint column of the last one.
+ */
+extern int64 rows_count_gone(Relation rel, CatalogName *index, int nkeys, ScanKey keys, int column,
+							 int64 *last);
+
 /* A text column as a new C string, and back.  NULL stands for NULL. */
 extern char *rows_cstring(RowScan *scan, int column);
 extern void rows_set_cstring(Datum *values, bool *nulls, int column, const char *string);

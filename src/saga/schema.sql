@@ -107,14 +107,27 @@ CREATE TABLE saga.mail (
 );
 
 -- Who holds a semantic lock, and who waits for it.
+CREATE SEQUENCE saga.lock_place;
 CREATE TABLE saga.lock_line (
     name text COLLATE "C",
-    place timestamptz, -- when the instance started; -infinity for the holder
-    instance uuid,
+    waiting boolean,
+    place bigint,
+    instance uuid NOT NULL,
     since timestamptz NOT NULL,
     role text NOT NULL, -- whose executors to remind
-    PRIMARY KEY (name, place, instance)
+    PRIMARY KEY (name, waiting, place)
 );
+CREATE INDEX lock_line_by_instance ON saga.lock_line (instance);
+
+-- Up to this place, everybody has left that part of the line.  It only spares a walk.
+CREATE TABLE saga.lock_mark (
+    name text COLLATE "C" NOT NULL,
+    waiting boolean NOT NULL,
+    place bigint NOT NULL,
+    instance uuid NOT NULL -- that filed it, and with which it is removed
+);
+CREATE INDEX lock_mark_in_order ON saga.lock_mark (name, waiting, place);
+CREATE INDEX lock_mark_by_instance ON saga.lock_mark (instance);
 
 -- For retention, which must not walk over the sagas that still wait.
 CREATE TABLE saga.ended (ended_at timestamptz, instance uuid, PRIMARY KEY (ended_at, instance));
@@ -145,6 +158,8 @@ SELECT pg_catalog.pg_extension_config_dump('saga.instance', '');
 SELECT pg_catalog.pg_extension_config_dump('saga.instance_key', '');
 SELECT pg_catalog.pg_extension_config_dump('saga.queue', '');
 SELECT pg_catalog.pg_extension_config_dump('saga.mail', '');
+SELECT pg_catalog.pg_extension_config_dump('saga.lock_place', '');
 SELECT pg_catalog.pg_extension_config_dump('saga.lock_line', '');
+SELECT pg_catalog.pg_extension_config_dump('saga.lock_mark', '');
 SELECT pg_catalog.pg_extension_config_dump('saga.ended', '');
 SELECT pg_catalog.pg_extension_config_dump('saga.event', '');

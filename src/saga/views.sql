@@ -47,8 +47,8 @@ COMMENT ON VIEW saga.history IS
     'All that has happened to every saga; "number" gives the order, and is NULL for what is pending.';
 
 CREATE VIEW saga.locks AS
-SELECT l.name COLLATE "default" AS lock, l.place = '-infinity' AS held,
-       row_number() OVER (PARTITION BY l.name COLLATE "default" ORDER BY l.place, l.instance) AS position,
+SELECT l.name COLLATE "default" AS lock, NOT l.waiting AS held,
+       row_number() OVER (PARTITION BY l.name COLLATE "default" ORDER BY l.waiting, l.place) AS position,
        l.instance, i.name, i.key, i.status, l.since
 FROM saga.lock_line l
 JOIN saga.instances i ON i.id = l.instance;
