@@ -101,4 +101,21 @@
 #define COMPAT_EXECUTOR_RUN_ARGUMENTS query, direction, count, once
 #endif
 
+#if PG_VERSION_NUM >= 180000
+#define compat_pathkey_descends(pathkey) ((pathkey)->pk_cmptype == COMPARE_GT)
+#define compat_foreign_path(root, rel, cost, pathkeys, private)                                    \
+	create_foreignscan_path(root, rel, NULL, (rel)->rows, 0, 0, cost, pathkeys,                    \
+							(rel)->lateral_relids, NULL, NIL, private)
+#elif PG_VERSION_NUM >= 170000
+#define compat_pathkey_descends(pathkey) ((pathkey)->pk_strategy == BTGreaterStrategyNumber)
+#define compat_foreign_path(root, rel, cost, pathkeys, private)                                    \
+	create_foreignscan_path(root, rel, NULL, (rel)->rows, 0, cost, pathkeys,                       \
+							(rel)->lateral_relids, NULL, NIL, private)
+#else
+#define compat_pathkey_descends(pathkey) ((pathkey)->pk_strategy == BTGreaterStrategyNumber)
+#define compat_foreign_path(root, rel, cost, pathkeys, private)                                    \
+	create_foreignscan_path(root, rel, NULL, (rel)->rows, 0, cost, pathkeys,                       \
+							(rel)->lateral_relids, NULL, private)
+#endif
+
 #endif

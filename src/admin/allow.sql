@@ -20,7 +20,7 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
         ('publish', '{outbox.publish, outbox.cancel, outbox.pending, outbox.wait, outbox.message,
                       inbox.receive, inbox.verify}'),
         ('consume', '{outbox.poll, outbox.ack, outbox.nack, outbox.read, outbox.message,
-                      outbox.messages, outbox._scan, outbox.trace, outbox.trace_entry,
+                      outbox.messages, outbox.trace, outbox.trace_entry,
                       inbox.receive, inbox.verify, inbox.once}'),
         ('saga', '{saga.define, saga.step, saga.parallel, saga.action, saga.call, saga.command,
                    saga.expect, saga.sleep, outbox.backoff, saga.start, saga.find, saga.wait,

@@ -4,7 +4,8 @@
 CREATE FUNCTION outbox._erase_lines(lines text, key text, opening text) RETURNS text
 LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'outbox_erase_lines';
 
-CREATE FUNCTION outbox._erase(key text, opening text) RETURNS void
+-- In the log, it looks only at what comes after a position.
+CREATE FUNCTION outbox._erase(key text, opening text, after bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM outbox._require(key, 'key');
@@ -21,11 +22,13 @@ BEGIN
     -- In the order in which messages move: from delayed to the log, and from there aside.
     UPDATE outbox.delayed SET line = outbox._erase_lines(line, key, opening)
     WHERE outbox._erase_lines(line, key, opening) IS NOT NULL;
+    -- Segments have no statistics, and without them only a closed range gets an index scan.
     FOR generation IN 0 .. 7 LOOP
         EXECUTE format('UPDATE %s SET lines = outbox._erase_lines(lines, $1, $2) '
-                       'WHERE outbox._erase_lines(lines, $1, $2) IS NOT NULL',
+                       'WHERE last_seq > $3 AND last_seq <= $4 '
+                       'AND outbox._erase_lines(lines, $1, $2) IS NOT NULL',
                        outbox._segment_table(generation))
-        USING key, opening;
+        USING key, opening, after, outbox._head();
     END LOOP;
 
     -- This also has the relay drop the messages that it has in memory.
@@ -41,7 +44,7 @@ $$;
 
 CREATE FUNCTION outbox.erase(key text) RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT outbox._erase(key, '')
+    SELECT outbox._erase(key, '', 0)
 $$;
 COMMENT ON FUNCTION outbox.erase IS
     'Blanks the payload and attributes of every message with this key, wherever it is kept.';

@@ -67,6 +67,12 @@ slice_is_in_any_case(Slice slice, const char *string)
 	return slice.len == (int) strlen(string) && pg_strncasecmp(slice.data, string, slice.len) == 0;
 }
 
+static inline bool
+slice_contains(Slice slice, Slice part)
+{
+	return part.len == 0 || memmem(slice.data, slice.len, part.data, part.len) != NULL;
+}
+
 /* The arguments of "%.*s" for as much as an error should quote. */
 #define slice_excerpt(slice) pg_mbcliplen((slice).data, (slice).len, 60), (slice).data
 

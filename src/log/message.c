@@ -195,6 +195,25 @@ message_skip(Slice *lines)
 	take_until(lines, '\n');
 }
 
+Slice
+message_clue(Slice value, bool any_case)
+{
+	Slice longest = {value.data, 0};
+	int start = 0;
+
+	for (int i = 0; i < value.len; i++)
+	{
+		unsigned char c = value.data[i];
+
+		if (c < ' ' || c == '"' || c == '\\' ||
+			(any_case && pg_ascii_tolower(c) != pg_ascii_toupper(c)))
+			start = i + 1;
+		else if (i + 1 - start > longest.len)
+			longest = (Slice){value.data + start, i + 1 - start};
+	}
+	return longest;
+}
+
 Size
 message_size(const Message *message)
 {
@@ -267,6 +286,9 @@ outbox_erase_lines(PG_FUNCTION_ARGS)
 	Slice blank = slice_of_cstring("null");
 	bool changed = false;
 	StringInfoData out;
+
+	if (!slice_contains(lines, opening.len > 0 ? opening : message_clue(key, false)))
+		PG_RETURN_NULL();
 
 	initStringInfo(&out);
 	while (lines.len > 0)

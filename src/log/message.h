@@ -64,6 +64,9 @@ extern text *message_to_text(const Message *message);
 extern void message_parse(Slice *lines, Message *message);
 extern void message_skip(Slice *lines);
 
+/* Bytes that a line must contain if this is one of its fields, or a string in its attributes. */
+extern Slice message_clue(Slice value, bool any_case);
+
 /* Copy a message, with its text in the message_size() bytes at "space". */
 extern Size message_size(const Message *message);
 extern void message_copy(Message *to, const Message *from, char *space);

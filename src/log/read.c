@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "executor/executor.h"
 #include "funcapi.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -20,7 +19,6 @@
 
 PG_FUNCTION_INFO_V1(outbox_read);
 PG_FUNCTION_INFO_V1(outbox_pending);
-PG_FUNCTION_INFO_V1(outbox_scan);
 
 void
 read_emit(FunctionCallInfo fcinfo, const Message *message)
@@ -106,54 +104,4 @@ outbox_pending(PG_FUNCTION_ARGS)
 	buffer_read(emit_lines, fcinfo);
 	delayed_read_own(emit_lines, fcinfo);
 	return (Datum) 0;
-}
-
-static void
-abandon_scan(Datum scan)
-{
-	scan_end((LogScan *) DatumGetPointer(scan));
-}
-
-/* Returns a row per call, so that a LIMIT ends the scan. */
-Datum
-outbox_scan(PG_FUNCTION_ARGS)
-{
-	FuncCallContext *call;
-	ExprContext *executor;
-	LogScan *scan;
-	Message message;
-
-	if (SRF_IS_FIRSTCALL())
-	{
-		MemoryContext caller;
-
-		call = SRF_FIRSTCALL_INIT();
-		caller = MemoryContextSwitchTo(call->multi_call_memory_ctx);
-		get_call_result_type(fcinfo, NULL, &call->tuple_desc);
-		BlessTupleDesc(call->tuple_desc);
-		call->user_fctx = scan = scan_begin(PG_GETARG_INT64(0), GetActiveSnapshot());
-		scan->skip_holes = true;
-		scan->limit = gate_limit();
-		MemoryContextSwitchTo(caller);
-		RegisterExprContextCallback(((ReturnSetInfo *) fcinfo->resultinfo)->econtext, abandon_scan,
-									PointerGetDatum(scan));
-	}
-
-	call = SRF_PERCALL_SETUP();
-	scan = call->user_fctx;
-	while (scan_next(scan, &message))
-	{
-		Datum values[MESSAGE_COLUMNS];
-		bool nulls[MESSAGE_COLUMNS];
-
-		if (message.origin == MESSAGE_ADDRESSED)
-			continue;
-		message_columns(&message, false, values, nulls);
-		SRF_RETURN_NEXT(call, HeapTupleGetDatum(heap_form_tuple(call->tuple_desc, values, nulls)));
-	}
-
-	executor = ((ReturnSetInfo *) fcinfo->resultinfo)->econtext;
-	UnregisterExprContextCallback(executor, abandon_scan, PointerGetDatum(scan));
-	scan_end(scan);
-	SRF_RETURN_DONE(call);
 }

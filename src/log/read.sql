@@ -9,13 +9,6 @@ CREATE FUNCTION outbox.pending() RETURNS SETOF outbox.message
 LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'outbox_pending';
 COMMENT ON FUNCTION outbox.pending IS 'What this transaction has published so far.';
 
--- Every visible message after a position, holes or not.  The JSON stays text,
--- so that a query parses only what it uses.
-CREATE FUNCTION outbox._scan(after bigint, OUT seq bigint, OUT id uuid, OUT source text,
-                             OUT topic text, OUT key text, OUT payload text, OUT attributes text,
-                             OUT created_at timestamptz)
-RETURNS SETOF record LANGUAGE c STABLE STRICT ROWS 100000 AS 'MODULE_PATHNAME', 'outbox_scan';
-
 -- The message in a stored line.
 CREATE FUNCTION outbox._parse(line text) RETURNS outbox.message
 LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'outbox_parse_line';

@@ -10,6 +10,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "common/backoff.h"
 #include "log/gate.h"
 #include "log/scan.h"
 
@@ -146,42 +147,139 @@ scan_next_row(LogScan *scan, LogRow *row)
 	return true;
 }
 
+/* False if the current row is void, or lacks the clue. */
 static bool
-load_lines(LogScan *scan)
+load_row(LogScan *scan)
 {
 	MemoryContext caller;
 
 	MemoryContextReset(scan->row_context);
+	if (rows_is_null(scan->row, RING_LINES))
+		return false;
+	caller = MemoryContextSwitchTo(scan->row_context);
+	scan->lines = slice_of_text(DatumGetTextPP(rows_value(scan->row, RING_LINES)));
+	MemoryContextSwitchTo(caller);
+	if (!slice_contains(scan->lines, scan->clue))
+		scan->lines.len = 0;
+	return scan->lines.len > 0;
+}
+
+static bool
+load_lines(LogScan *scan)
+{
 	for (;;)
 	{
 		if (!find_row(scan) || scan->position >= scan->limit)
 			return false;
-		if (!rows_is_null(scan->row, RING_LINES))
+		if (load_row(scan))
 			break;
 		scan->position = Min(last_of(scan->row), scan->limit);
 	}
-
-	caller = MemoryContextSwitchTo(scan->row_context);
-	scan->lines = slice_of_text(DatumGetTextPP(rows_value(scan->row, RING_LINES)));
-	MemoryContextSwitchTo(caller);
 	for (int64 seq = first_of(scan->row); seq <= scan->position; seq++)
 		message_skip(&scan->lines);
 	return true;
 }
 
+static void
+parse_line(LogScan *scan, Slice *lines, int64 seq, Message *message)
+{
+	MemoryContext caller = MemoryContextSwitchTo(scan->row_context);
+
+	message_parse(lines, message);
+	MemoryContextSwitchTo(caller);
+	message->seq = seq;
+	message->committed_at = DatumGetTimestampTz(rows_value(scan->row, RING_COMMITTED_AT));
+}
+
 bool
 scan_next(LogScan *scan, Message *message)
 {
-	MemoryContext caller;
-
 	if (scan->position >= scan->limit || (scan->lines.len == 0 && !load_lines(scan)))
 		return false;
+	parse_line(scan, &scan->lines, ++scan->position, message);
+	return true;
+}
 
-	caller = MemoryContextSwitchTo(scan->row_context);
-	message_parse(&scan->lines, message);
+/* Rows are indexed by their ends, and the one that holds the limit may end after it. */
+static RowScan *
+open_segment_at_limit(LogScan *scan, const Segment *segment)
+{
+	RowScan *rows = open_segment(segment, scan->snapshot, scan->limit - 1);
+	int64 end = rows_next(rows) ? last_of(rows) : scan->limit;
+	Relation rel = rows->rel;
+	ScanKeyData key;
+
+	rows_end(rows);
+	rows_key_int64(&key, 1, BTLessEqualStrategyNumber, end);
+	return rows_scan(rel, segment->index, scan->snapshot, 1, &key);
+}
+
+/* A segment's last row that starts within the limit, or NULL. */
+static RowScan *
+peek_back(LogScan *scan, int n)
+{
+	MemoryContext caller = MemoryContextSwitchTo(scan->context);
+
+	if (scan->segments[n] == NULL)
+	{
+		scan->segments[n] = open_segment_at_limit(scan, &scan->ring.segments[n]);
+		scan->exhausted[n] = !rows_previous(scan->segments[n]);
+	}
+	while (!scan->exhausted[n] && first_of(scan->segments[n]) > scan->limit)
+		scan->exhausted[n] = !rows_previous(scan->segments[n]);
 	MemoryContextSwitchTo(caller);
-	message->seq = ++scan->position;
-	message->committed_at = DatumGetTimestampTz(rows_value(scan->row, RING_COMMITTED_AT));
+	return scan->exhausted[n] ? NULL : scan->segments[n];
+}
+
+static Slice
+take_last_line(Slice *lines)
+{
+	int end = lines->len;
+
+	do
+		lines->len--;
+	while (lines->len > 0 && lines->data[lines->len - 1] != '\n');
+	return (Slice){lines->data + lines->len, end - lines->len};
+}
+
+static bool
+load_lines_back(LogScan *scan)
+{
+	while (scan->limit > scan->position)
+	{
+		scan->row = NULL;
+		for (int n = 0; n < scan->ring.nsegments; n++)
+		{
+			RowScan *rows = peek_back(scan, n);
+
+			if (rows && (scan->row == NULL || last_of(rows) > last_of(scan->row)))
+				scan->row = rows;
+		}
+		if (scan->row == NULL)
+			return false;
+
+		gate_flush_row(scan->row->slot);
+		if (load_row(scan))
+		{
+			scan->limit = Min(scan->limit, last_of(scan->row));
+			for (int64 seq = last_of(scan->row); seq > scan->limit && scan->lines.len > 0; seq--)
+				take_last_line(&scan->lines);
+			return scan->lines.len > 0;
+		}
+		scan->limit = first_of(scan->row) - 1;
+	}
+	return false;
+}
+
+bool
+scan_previous(LogScan *scan, Message *message)
+{
+	Slice line;
+
+	if ((scan->lines.len == 0 && !load_lines_back(scan)) || scan->limit <= scan->position)
+		return false;
+	line = take_last_line(&scan->lines);
+	parse_line(scan, &line, scan->limit--, message);
 	return true;
 }
 
@@ -245,19 +343,45 @@ outbox_position_before(PG_FUNCTION_ARGS)
 	PG_RETURN_INT64(scan_position_before(PG_GETARG_TIMESTAMPTZ(0)));
 }
 
+/* The first position in a range whose message has this id, or 0. */
 static int64
-find_after(int64 position, const pg_uuid_t *id)
+find_between(int64 after, int64 limit, const pg_uuid_t *id, TimestampTz *created_at)
 {
-	LogScan *scan = scan_begin(position, NULL);
+	LogScan *scan = scan_begin(after, NULL);
+	char formatted[ID_TEXT_LEN];
 	int64 seq = 0;
 	Message message;
 
+	id_format(id, formatted);
+	scan->clue = (Slice){formatted, ID_TEXT_LEN};
+	scan->limit = limit;
 	scan->skip_holes = true;
 	while (seq == 0 && scan_next(scan, &message))
+	{
 		if (id_equals(&message.id, id))
+		{
 			seq = message.seq;
+			*created_at = message.origin == MESSAGE_RECEIVED ? DT_NOBEGIN : message.created_at;
+		}
+	}
 	scan_end(scan);
 	return seq;
+}
+
+/*
+ * Nobody knew an id before we drew it.  But senders and adopted tables bring ids
+ * of their own, whose time means nothing: so find the message that it was drawn for.
+ */
+int64
+scan_position_before_id(const pg_uuid_t *id)
+{
+	TimestampTz drawn_at = id_time(id);
+	int64 start = scan_position_before(drawn_at);
+	TimestampTz created_at = DT_NOBEGIN;
+
+	if (start > 0)
+		find_between(start, PG_INT64_MAX, id, &created_at);
+	return created_at >= drawn_at && created_at < drawn_at + MILLISECONDS(1) ? start : 0;
 }
 
 /* An id that we drew says when, and its commit came soon after; any other may be anywhere. */
@@ -266,10 +390,11 @@ outbox_find(PG_FUNCTION_ARGS)
 {
 	pg_uuid_t *id = PG_GETARG_UUID_P(0);
 	int64 start = scan_position_before(id_time(id));
-	int64 seq = find_after(start, id);
+	TimestampTz created_at;
+	int64 seq = find_between(start, PG_INT64_MAX, id, &created_at);
 
-	if (seq == 0 && start > 0)
-		seq = find_after(0, id);
+	if (seq == 0)
+		seq = find_between(0, start, id, &created_at);
 	fcinfo->isnull = seq == 0;
 	return Int64GetDatum(seq);
 }

@@ -23,6 +23,7 @@ typedef struct LogScan
 	/* The caller may set these after scan_begin(). */
 	int64 limit;	 /* go no further than this */
 	bool skip_holes; /* go past holes; then "position" is no use as a cursor */
+	Slice clue;		 /* rows whose text lacks this may be passed over */
 
 	bool at_hole; /* the scan has stopped at a hole, not at the end */
 	Ring ring;
@@ -51,6 +52,12 @@ extern void scan_seek(LogScan *scan, int64 position);
 /* The message is valid until the next call.  Addressed messages are included. */
 extern bool scan_next(LogScan *scan, Message *message);
 
+/*
+ * Instead of scan_next(): the last message up to the limit, which then moves below
+ * it.  This goes past holes, and down to the scan's position.
+ */
+extern bool scan_previous(LogScan *scan, Message *message);
+
 /* Step over a whole row, without reading its messages or minding the limit. */
 extern bool scan_next_row(LogScan *scan, LogRow *row);
 
@@ -59,5 +66,8 @@ extern int64 scan_head(void);
 
 /* The position after which the retained messages were committed at "time" or later. */
 extern int64 scan_position_before(TimestampTz time);
+
+/* A position before which no message has or mentions this id: 0, unless it was drawn here. */
+extern int64 scan_position_before_id(const pg_uuid_t *id);
 
 #endif

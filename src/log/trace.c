@@ -68,16 +68,28 @@ belongs(const Message *message, Slice name)
 			is_name(attributes_event_id(message, id), name));
 }
 
+static int64
+position_before(Slice name)
+{
+	pg_uuid_t id;
+
+	if (!id_is_formatted(name))
+		return 0;
+	id = id_parse(name.data);
+	return scan_position_before_id(&id);
+}
+
 static List *
 collect(const char *name)
 {
-	LogScan *scan = scan_begin(0, GetActiveSnapshot());
+	Slice wanted = slice_of_cstring(name);
+	LogScan *scan = scan_begin(position_before(wanted), GetActiveSnapshot());
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "outbox_saga trace", ALLOCSET_SMALL_SIZES);
-	Slice wanted = slice_of_cstring(name);
 	List *entries = NIL;
 	Message message;
 
+	scan->clue = message_clue(wanted, id_is_formatted(wanted));
 	scan->skip_holes = true;
 	scan->limit = gate_limit();
 	while (scan_next(scan, &message))

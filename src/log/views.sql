@@ -1,7 +1,24 @@
 
--- In the select list, a set-returning function is not run to its end first.
+CREATE FUNCTION outbox._wrapper() RETURNS fdw_handler
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_wrapper';
+CREATE FOREIGN DATA WRAPPER outbox_saga HANDLER outbox._wrapper;
+CREATE SERVER outbox_saga FOREIGN DATA WRAPPER outbox_saga;
+
+-- Every visible message, holes or not.  The JSON stays text, so that a query
+-- parses only what it uses.
+CREATE FOREIGN TABLE outbox._log (
+    seq bigint,
+    id uuid,
+    source text,
+    topic text,
+    key text,
+    payload text,
+    attributes text,
+    created_at timestamptz
+) SERVER outbox_saga;
+
 CREATE VIEW outbox.messages AS
-SELECT (m).seq, (m).id, (m).source, (m).topic, (m).key, (m).payload::jsonb AS payload,
-       (m).attributes::jsonb AS attributes, (m).created_at
-FROM (SELECT outbox._scan(0) AS m) scan;
+SELECT seq, id, source, topic, key, payload::jsonb AS payload, attributes::jsonb AS attributes,
+       created_at
+FROM outbox._log;
 COMMENT ON VIEW outbox.messages IS 'The retained log, oldest first.';

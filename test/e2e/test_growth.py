@@ -1,0 +1,170 @@
+"""The work of a call, counted in buffers and index entries, stays in step with its job."""
+
+import random
+import uuid
+
+import pytest
+
+from harness import wait_until
+from sagas import Sagas, step
+
+OLD_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1"
+PAGES = 1000
+
+LINE_ENTRIES = """SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
+                  WHERE indrelid IN ('saga.lock_line'::regclass, 'saga.lock_mark'::regclass)"""
+
+
+def entries_read(db, query):
+    with db.transaction():
+        before = db.one(LINE_ENTRIES)
+        db.sql(query)
+        return db.one(LINE_ENTRIES) - before
+
+
+def buffers(db, query):
+    """The fewest of two runs, so that catalogs do not count."""
+    plans = [db.one(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")[0]["Plan"] for _ in "12"]
+    return min(plan["Shared Hit Blocks"] + plan["Shared Read Blocks"] for plan in plans)
+
+
+def fill(db):
+    """Three messages to a page."""
+    db.sql(
+        "SELECT outbox.publish('t', to_jsonb(repeat('x', 2500)), n::text)"
+        f" FROM generate_series(1, {3 * PAGES}) n"
+    )
+
+
+def test_hot_lock_costs_the_same_however_many_have_held_it(db):
+    sagas = Sagas(db)
+    sagas.define("one", step("a"))
+    db.connect().sql(OLD_SNAPSHOT)
+    start = "saga.start('one', locks => '{x}')"
+    last = db.column(f"SELECT {start} FROM generate_series(1, 300)")[-1]
+    assert sagas.story(last) == ["completed", "a"]
+
+    run = f"SELECT saga.run({start}) FROM generate_series(1, 200)"
+    assert 0 < entries_read(db.connect(), run) < 200 * 80
+    assert db.sql("SELECT DISTINCT status FROM saga.instances") == [("completed",)]
+
+
+def test_sagas_that_gave_up_waiting_are_not_walked_over_again(db):
+    sagas = Sagas(db)
+    sagas.define("waiting", "saga.step('go', saga.expect('go'), timeout => '1 h')")
+    db.sql("SELECT saga.run(saga.start('waiting', locks => '{y}'))")
+    db.connect().sql(OLD_SNAPSHOT)
+    give_up = """DO $$ DECLARE id uuid; BEGIN FOR n IN 1 .. 400 LOOP
+                     id := saga.start('waiting', locks => '{x, y}');
+                     PERFORM saga.cancel(id);
+                     ASSERT saga.run(id) = 'compensated';
+                 END LOOP; END $$"""
+    assert 0 < entries_read(db, give_up) < 400 * 80
+
+
+def test_start_that_commits_late_keeps_its_place_in_a_hot_line(db):
+    sagas = Sagas(db)
+    sagas.define("one", step("a"))
+    db.connect().sql(OLD_SNAPSHOT)
+    start = "SELECT saga.start('one', locks => '{x}')"
+    many = f"{start} FROM generate_series(1, 40)"
+    sagas.story(db.column(many)[-1])
+    slow = db.connect(autocommit=False)
+    late = slow.one(start)
+    sagas.story(db.column(many)[-1])
+    slow.commit()
+    assert sagas.story(late) == ["completed", "a"]
+
+    assert db.sql("TABLE saga.lock_mark") != []
+    db.sql("SELECT saga.erase(id) FROM saga.instances")
+    assert db.sql("TABLE saga.lock_mark") == []
+
+
+def test_usual_queries_of_the_log_read_a_few_pages(db):
+    fill(db)
+    wait_until(
+        lambda: db.one("SELECT clock_timestamp() > max(committed_at) + '2 ms' FROM outbox.log_0")
+    )
+    latest = db.one("SELECT outbox.publish('latest', '1')")
+    assert buffers(db, "SELECT count(*) FROM outbox.messages") >= PAGES
+    for query, count in {
+        "outbox.messages WHERE seq = 1500": 1,
+        "outbox.messages WHERE 2990 < seq": 11,
+        "outbox.messages WHERE seq BETWEEN 100 AND 109": 10,
+        "outbox.messages WHERE seq > 100 ORDER BY seq LIMIT 10": 10,
+        "outbox.messages ORDER BY seq DESC LIMIT 10": 10,
+        "outbox.messages WHERE seq < 2000 ORDER BY seq DESC LIMIT 10": 10,
+        "outbox.messages WHERE seq = (SELECT max(seq) FROM outbox.messages)": 1,
+        f"outbox.messages WHERE id = '{latest}'": 1,
+        f"outbox.trace('{latest}')": 1,
+        f"outbox.deliveries('{latest}')": 0,
+    }.items():
+        assert len(db.sql(f"SELECT * FROM {query}")) == count, query
+        assert buffers(db, f"SELECT * FROM {query}") < PAGES / 5, query
+
+
+def test_narrowed_scans_show_what_a_whole_scan_does(db):
+    dice = random.Random(1)
+    keys = ["plain", "tab\there", 'quo"te', "back\\slash", "", "\\N", "é"]
+    for n in range(40):
+        db.sql(
+            "SELECT outbox.publish(%s, to_jsonb(repeat('x', %s)), %s) FROM generate_series(1, %s)",
+            [f"t{n % 3}", dice.choice([1, 3000, 20000]), dice.choice(keys), dice.randint(1, 9)],
+        )
+        if n % 7 == 0:
+            db.sql("SELECT nextval('outbox.position')")
+        if n % 15 == 14:
+            db.sql("INSERT INTO outbox.segment VALUES (%s, now())", [n // 15])
+    db.sql("CREATE TABLE copy AS TABLE outbox.messages")
+
+    conditions = [("true", []), ("seq = %s::int", [None]), ("topic = 't1'", [])]
+    conditions += [("key = %s", [key]) for key in keys]
+    conditions += [("id = %s", [id]) for id in db.column("SELECT id FROM copy WHERE seq < 9")]
+    for seq in [-(2**63), -1, 0, 2**63 - 1, *range(1, db.one("SELECT max(seq) FROM copy") + 2, 5)]:
+        conditions += [(f"seq {operator} %s", [seq]) for operator in ["<", "<=", "=", ">=", ">"]]
+        conditions += [("%s >= seq AND seq > 20", [seq])]
+    for condition, values in conditions:
+        for order in ["ASC", "DESC"]:
+            query = f"SELECT seq, id, key FROM {{}} WHERE {condition} ORDER BY seq {order}"
+            expected = db.sql(query.format("copy"), values)
+            assert db.sql(query.format("outbox.messages"), values) == expected, (query, values)
+    again = (
+        "SELECT bool_and(id = (SELECT id FROM outbox.messages m WHERE m.seq = c.seq)) FROM copy c"
+    )
+    assert db.one(again)
+
+
+@pytest.mark.parametrize(
+    "id",
+    [uuid.uuid4(), uuid.UUID("0fffffff-ffff-7fff-8fff-ffffffffffff")],
+    ids=["random", "future"],
+)
+def test_id_that_a_sender_chose_is_found_wherever_it_is(db, id):
+    for source in ["/a", "/b"]:
+        event = {"specversion": "1.0", "id": str(id).upper(), "source": source, "type": "t"}
+        db.sql("SELECT inbox.receive(%s::jsonb)", [event])
+        db.sql("SELECT outbox.publish('t', '1')")
+    assert db.column("SELECT source FROM outbox.messages WHERE id = %s", [id]) == ["/a", "/b"]
+    assert db.column("SELECT source FROM outbox.trace(%s)", [id]) == ["/a", "/b"]
+
+
+def test_erasing_a_saga_skips_what_is_older(db):
+    sagas = Sagas(db)
+    fill(db)
+    db.sql("UPDATE outbox.log_0 SET committed_at = committed_at - interval '2 h'")
+    instance = db.one("SELECT saga.start('s', key => 'k')")
+    sagas.story(instance)
+    assert buffers(db, f"SELECT saga.erase('{instance}')") < PAGES / 2
+    assert db.column("SELECT payload FROM outbox.messages WHERE key = 'k'") == [None]
+
+
+def test_erasing_a_saga_reaches_a_segment_that_is_retired_but_not_emptied(db):
+    sagas = Sagas(db)
+    instance = db.one("SELECT saga.start('s', key => 'k')")
+    sagas.story(instance)
+    kept = "SELECT count(*) FROM outbox.log_0 WHERE strpos(lines, '\"status\"') > 0"
+    with db.transaction():
+        db.sql("INSERT INTO outbox.segment VALUES (0, now(), outbox._head(), true)")
+        assert db.one(kept) == 1
+        db.sql("SELECT saga.erase(%s)", [instance])
+        assert db.one(kept) == 0
