@@ -124,6 +124,7 @@ CALLS = [
     ),
     call("outbox.http('http://127.0.0.1/'), outbox.notify('c'), outbox.handler('fail')"),
     call("outbox.postgres('host=127.0.0.1 dbname=other')"),
+    call("outbox.kafka('127.0.0.1'), outbox.rabbitmq('amqp://a:b@127.0.0.1', 'x')"),
     call("outbox.unsubscribe('current')"),
     call("outbox.poll('pulled')"),
     call("outbox.ack('pulled', ARRAY[:polled::uuid])", POLL),
