@@ -120,12 +120,14 @@ def usable(db, role):
     return {name for name, _, may in db.sql(OBJECTS, {"role": role}) if may}
 
 
-def test_public_has_nothing_whatever_the_default_privileges(server):
+@pytest.mark.parametrize("grantee", ["public", "app"])
+def test_nobody_has_anything_whatever_the_default_privileges(server, grantee):
     db = server.create_database(extension=False)
-    for kind in "TABLES", "SEQUENCES", "SCHEMAS":
-        db.sql(f"ALTER DEFAULT PRIVILEGES GRANT ALL ON {kind} TO PUBLIC")
+    db.sql("CREATE ROLE app")
+    for kind in "TABLES", "SEQUENCES", "SCHEMAS", "FUNCTIONS", "TYPES":
+        db.sql(f"ALTER DEFAULT PRIVILEGES GRANT ALL ON {kind} TO {grantee}")
     db.sql("CREATE EXTENSION outbox_saga")
-    assert usable(db, "public") == set()
+    assert usable(db, grantee) == set()
 
 
 def test_every_public_object_belongs_to_an_ability(db):
