@@ -4,6 +4,9 @@
  *
  * A session cannot reach into another database, so a short-lived worker does it.
  * The two share a memory segment: the statement goes in, the outcome comes back.
+ *
+ * That waits for the commit, so that a migration which fails leaves no job behind.
+ * A deferred trigger would not do: SET CONSTRAINTS fires it early.
  */
 #include "postgres.h"
 
@@ -16,6 +19,7 @@
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "tcop/tcopprot.h"
+#include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -46,6 +50,15 @@ typedef struct Errand
 	char hint[MAX_REPORT_BYTES];
 	char statement[FLEXIBLE_ARRAY_MEMBER];
 } Errand;
+
+typedef struct Request
+{
+	SubTransactionId made_in;
+	Oid database;
+	char *statement;
+} Request;
+
+static List *requests; /* oldest first, in TopTransactionContext */
 
 static char *
 to_utf8(const char *string)
@@ -156,18 +169,17 @@ call_off(int code, Datum handle)
 	TerminateBackgroundWorker((BackgroundWorkerHandle *) DatumGetPointer(handle));
 }
 
-/* (database, statement) */
-Datum
-outbox_run_in_database(PG_FUNCTION_ARGS)
+static void
+send_errand(const Request *request)
 {
-	char *statement = to_utf8(text_to_cstring(PG_GETARG_TEXT_PP(1)));
+	char *statement = to_utf8(request->statement);
 	Size size = strlen(statement) + 1;
 	dsm_segment *segment = dsm_create(offsetof(Errand, statement) + size, 0);
 	Errand *errand = dsm_segment_address(segment);
 	BackgroundWorkerHandle *handle;
 
 	memset(errand, 0, offsetof(Errand, statement));
-	errand->database = PG_GETARG_OID(0);
+	errand->database = request->database;
 	memcpy(errand->statement, statement, size);
 
 	handle = launch(segment);
@@ -186,5 +198,60 @@ outbox_run_in_database(PG_FUNCTION_ARGS)
 				errmsg_internal("%s", from_utf8(errand->message)),
 				errand->hint[0] ? errhint("%s", from_utf8(errand->hint)) : 0);
 	dsm_detach(segment);
+}
+
+static void
+end_transaction(XactEvent event, void *arg)
+{
+	List *due = requests;
+	ListCell *cell;
+
+	requests = NIL;
+	if (event == XACT_EVENT_PRE_PREPARE && due != NIL)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot PREPARE a transaction that has changed a job in another database"),
+				errhint("Change the job in a transaction of its own."));
+	if (event == XACT_EVENT_PRE_COMMIT)
+		foreach (cell, due)
+			send_errand(lfirst(cell));
+}
+
+/* Subtransaction ids ascend, so this drops the requests of its children too. */
+static void
+end_subtransaction(SubXactEvent event, SubTransactionId ending, SubTransactionId parent, void *arg)
+{
+	while (event == SUBXACT_EVENT_ABORT_SUB && requests &&
+		   ((Request *) llast(requests))->made_in >= ending)
+		requests = list_delete_last(requests);
+}
+
+/* (database, statement) */
+Datum
+outbox_run_in_database(PG_FUNCTION_ARGS)
+{
+	static bool registered;
+	MemoryContext caller;
+	Request *request;
+
+	/* EXECUTE is not enough: people grant that on all the functions of a schema. */
+	if (!superuser())
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("must be superuser to run a statement in another database"));
+	PreventCommandIfReadOnly("a change of a job");
+
+	/* The last to register is called first, so we wait before the log gives out positions. */
+	if (!registered)
+	{
+		RegisterXactCallback(end_transaction, NULL);
+		RegisterSubXactCallback(end_subtransaction, NULL);
+		registered = true;
+	}
+
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	request = palloc(sizeof(Request));
+	*request = (Request){GetCurrentSubTransactionId(), PG_GETARG_OID(0),
+						 text_to_cstring(PG_GETARG_TEXT_PP(1))};
+	requests = lappend(requests, request);
+	MemoryContextSwitchTo(caller);
 	PG_RETURN_VOID();
 }

@@ -1,24 +1,7 @@
 
--- Runs a statement in another database, as a superuser, in a transaction of its own.
+-- When this transaction commits, runs a statement in another database, as a superuser.
 CREATE FUNCTION outbox._run_in_database(database oid, statement text) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_run_in_database';
-
--- What this transaction is to do in pg_cron's database.  It waits for the commit,
--- so that a migration which fails leaves no job behind.
-CREATE TABLE outbox.errand (database oid NOT NULL, statement text NOT NULL);
-ALTER TABLE outbox.errand REPLICA IDENTITY FULL;
-
-CREATE FUNCTION outbox._run_errand() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    DELETE FROM outbox.errand;
-    PERFORM outbox._run_in_database(NEW.database, NEW.statement);
-    RETURN NULL;
-END
-$$;
-CREATE CONSTRAINT TRIGGER run_errand AFTER INSERT ON outbox.errand
-DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION outbox._run_errand();
-ALTER TABLE outbox.errand ENABLE ALWAYS TRIGGER run_errand;
 
 -- The statement that declares a job of the caller's or, with no command, removes it.
 -- It stands alone, since pg_cron's database need not have this extension.
@@ -75,7 +58,7 @@ DECLARE
     statement text := outbox._job_statement(job, btrim(cron), command);
 BEGIN
     PERFORM outbox._require(job, 'job');
-    IF job !~ '\S' OR octet_length(job) > 255 THEN
+    IF job !~ '[^[:space:]]' OR octet_length(job) > 255 THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('invalid job name "%s"', left(job, 255)),
             HINT = 'Give 1 to 255 bytes.';
@@ -91,7 +74,7 @@ BEGIN
         EXECUTE statement;
         RETURN;
     END IF;
-    INSERT INTO outbox.errand SELECT oid, statement FROM pg_database WHERE datname = home;
+    PERFORM outbox._run_in_database(oid, statement) FROM pg_database WHERE datname = home;
     IF NOT FOUND THEN
         RAISE invalid_catalog_name USING
             MESSAGE = format('pg_cron''s database "%s" does not exist', home),

@@ -9,7 +9,6 @@ from unfinished import Unfinished
 # What a dump leaves out, and why it may.
 NOT_DUMPED = {
     "outbox.ability": "has no rows; its grants are dumped",
-    "outbox.errand": "has no committed rows",
     "outbox.frontier": "is found again from the log",
     "outbox.halt": "a copy is held anyway",
     "outbox.installation": "tells the copy from the original",

@@ -122,6 +122,40 @@ def test_what_is_rolled_back_leaves_no_job(db, home):
     assert jobs(home, "right(jobname, 5)") == [(" kept",)]
 
 
+def test_checking_constraints_early_makes_no_job(db, home):
+    with db.transaction(force_rollback=True):
+        schedule(db)
+        db.sql("SET CONSTRAINTS ALL IMMEDIATE")
+    assert jobs(home) == []
+
+
+def test_job_in_another_database_cannot_be_prepared(home):
+    db = home.server.create_database()
+    db.sql("BEGIN")
+    schedule(db)
+    with pytest.raises(errors.FeatureNotSupported, match="cannot PREPARE"):
+        db.sql("PREPARE TRANSACTION 'job'")
+    assert jobs(home) == []
+    schedule(db, "later")
+    assert jobs(home, "right(jobname, 6)") == [(" later",)]
+
+
+def test_read_only_transaction_removes_no_job(db, home):
+    schedule(db)
+    with pytest.raises(errors.ReadOnlySqlTransaction), db.transaction():
+        db.sql("SET TRANSACTION READ ONLY; SELECT outbox.unschedule('tick')")
+    assert len(jobs(home)) == 1
+
+
+def test_blanket_grant_runs_nothing_in_another_database(home):
+    db = home.server.create_database()
+    app = member(db, "app")
+    db.sql("GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA outbox TO app")
+    with pytest.raises(errors.InsufficientPrivilege):
+        app.sql("""SELECT outbox._run_in_database(oid, 'SELECT 1')
+                   FROM pg_database WHERE datname = 'postgres'""")
+
+
 def test_job_is_changed_only_with_the_privileges_of_its_role(db, home):
     ann, bob = member(db, "ann"), member(db, "bob")
     schedule(ann)
