@@ -47,7 +47,7 @@ BEGIN
            format('ALTER SYSTEM SET shared_preload_libraries = %s%L;', (
                SELECT string_agg(format('%L, ', coalesce(replace(m[1], '""', '"'), rtrim(m[2]))), '')
                FROM regexp_matches(current_setting('shared_preload_libraries'),
-                                   '"((?:[^"]|"")+)"|([^,"\s][^,]*)', 'g') m),
+                                   '"((?:[^"]|"")+)"|([^,"[:space:]][^,]*)', 'g') m),
                'outbox_saga') || restart
     WHERE NOT census.preloaded;
 
@@ -77,6 +77,19 @@ BEGIN
          E'-- Only if it is to take over from the original.\nSELECT outbox.resume_all();'))
         halt (state, severity, problem, fix)
     WHERE state = outbox._halt_state();
+
+    -- The setting may start with how many of its standbys must answer.
+    RETURN QUERY
+    SELECT 'error', format('nothing is sent for lack of synchronous standbys: %s of %s are there',
+                           present, needed),
+           E'-- Attach a standby if you can: after this, a failover may lose what was sent.\n'
+           'ALTER SYSTEM SET synchronous_standby_names = '''';' || reload
+    FROM current_setting('synchronous_standby_names') names,
+         coalesce(substring(names FROM '(?i)^ *(?:any|first)? *([0-9]+) *[(]')::int, 1) needed,
+         (SELECT count(*) FROM pg_stat_replication
+          WHERE sync_state IN ('sync', 'quorum')) standbys (present)
+    WHERE names <> '' AND present < needed AND NOT pg_is_in_recovery()
+      AND current_setting('max_wal_senders')::int > 0;
 
     -- A prepared transaction's locks have no pid.  A young one may be in its normal course.
     RETURN QUERY
@@ -144,6 +157,14 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
          format(E'-- It also needs the privileges that the code uses.\nCREATE ROLE %I LOGIN;', n.role)
          || CASE WHEN NOT owner.rolsuper THEN format(E'\nGRANT %I TO %I;', n.role, owner.rolname)
                  ELSE '' END),
+        (NOT (pg_has_role(p.proowner, r.oid, 'USAGE')
+              AND pg_has_role(p.proowner, r.oid,
+                              CASE WHEN current_setting('server_version_num')::int >= 160000
+                                   THEN 'SET' ELSE 'MEMBER' END)),
+         format('routine %s, whose owner "%s" cannot act as role "%s"',
+                n.signature, owner.rolname, n.role),
+         format(E'-- Read its code first. Or declare it again, to have it run as its new owner.\n'
+                'ALTER ROUTINE %s OWNER TO %I;', n.signature, n.role)),
         (NOT r.rolcanlogin, format('role "%s", which may not log in', n.role),
          format('ALTER ROLE %I LOGIN;', n.role)),
         (NOT has_database_privilege(r.oid, current_database(), 'CONNECT'),
@@ -176,8 +197,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
                   'SELECT outbox.subscribe(%L, %L, outbox.pull(), since => %L);',
                   (SELECT candidate
                    FROM unnest(ARRAY['', ' ' || gen_random_uuid()]) suffix,
-                        concat(regexp_replace(left(topic, 50), '\s|[[:cntrl:]]', '_', 'g'), suffix)
-                            candidate
+                        concat(regexp_replace(left(topic, 50), '[[:space:][:cntrl:]]', '_', 'g'),
+                               suffix) candidate
                    WHERE NOT EXISTS (SELECT FROM outbox.subscription WHERE name = candidate)
                    ORDER BY suffix LIMIT 1),
                   regexp_replace(topic, ',|^ | $', '*', 'g'), '-infinity')

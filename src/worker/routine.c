@@ -262,6 +262,13 @@ can_log_in(Oid role)
 	return can;
 }
 
+bool
+routine_role_can_connect(Oid role)
+{
+	return can_log_in(role) &&
+		   compat_database_aclcheck(MyDatabaseId, role, ACL_CONNECT) == ACLCHECK_OK;
+}
+
 static void
 check_can_connect(Oid role)
 {
@@ -271,7 +278,7 @@ check_can_connect(Oid role)
 					   GetUserNameFromId(role, false)),
 				errhint("Name another role with run_as, or give this one LOGIN; "
 						"it needs no password."));
-	if (compat_database_aclcheck(MyDatabaseId, role, ACL_CONNECT) != ACLCHECK_OK)
+	if (!routine_role_can_connect(role))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("cannot run code as role \"%s\", which may not connect to this database",
 					   GetUserNameFromId(role, false)),
@@ -299,12 +306,16 @@ routine_report_unusable(const char *role)
 Datum
 outbox_routine_role(PG_FUNCTION_ARGS)
 {
-	Routine routine = routine_parse(TextDatumGetCString(arguments_require(fcinfo, 0, "routine")),
-									(RoutineShape){.argument = PG_GETARG_OID(1)});
+	const char *name = TextDatumGetCString(arguments_require(fcinfo, 0, "routine"));
+	Routine routine = routine_parse(name, (RoutineShape){.argument = PG_GETARG_OID(1)});
 	Oid schema;
 	Oid owner = check_shape(look_up(&routine, &schema), routine.shape);
 	Oid role = PG_ARGISNULL(2) ? owner : get_role_oid(NameStr(*PG_GETARG_NAME(2)), false);
 
+	/* An action or a destination can be made by hand, and the doctor puts its name into SQL. */
+	if (strcmp(name, quote_qualified_identifier(routine.schema, routine.name)) != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_NAME), errmsg("invalid routine name \"%s\"", name),
+				errhint("Name it through saga.call(), saga.command() or outbox.handler()."));
 	if (!can_act_as(caller_role(), role))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied to have %s run as role \"%s\"",

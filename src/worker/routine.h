@@ -37,6 +37,9 @@ extern Oid routine_result_type(Oid function);
 /* Whose executors serve the role of this name: WAKE_NO_ROLE if there is no such role. */
 extern Oid routine_executor_role(const char *role);
 
+/* Whether the role has LOGIN, and CONNECT on this database. */
+extern bool routine_role_can_connect(Oid role);
+
 /* In a stand-in executor: raise the reason why no code can run as the role. */
 extern void routine_report_unusable(const char *role);
 

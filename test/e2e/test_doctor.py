@@ -81,6 +81,25 @@ def test_setting_that_stops_the_workers(make_server, receiver, settings, words):
     assert_well(db)
 
 
+def test_synchronous_standby_that_is_not_there(make_server, receiver):
+    server = make_server({"synchronous_commit": "local"})
+    db = server.create_database()
+    make_server(standby_of=server)
+
+    def require(names):
+        db.sql(f"ALTER SYSTEM SET synchronous_standby_names = '{names}'")
+        server.reload()
+        wait_until(lambda: db.one("SHOW synchronous_standby_names") == names)
+
+    require("*")
+    assert_well(db)
+    require("any 2 (*)")
+    finding(db, "synchronous standbys: 1 of 2")
+    waiting_message(db, receiver)
+    cure(db, "synchronous standbys")
+    receiver.wait_for(1)
+
+
 def test_library_newer_than_the_sql(make_server, installation, receiver):
     server = make_server()
     db = server.create_database()
@@ -212,6 +231,7 @@ def test_received_event_that_nothing_wants(db, receiver, topic):
     [
         ("DROP FUNCTION {f}", "(outbox.message), which does not exist"),
         ("REASSIGN OWNED BY {role} TO heir; DROP ROLE {role}", f'"{ODD}", which does not exist'),
+        ("ALTER FUNCTION {f} OWNER TO heir", 'whose owner "heir" cannot act as'),
         ("ALTER ROLE {role} NOLOGIN", "may not log in"),
         ("REVOKE CONNECT ON DATABASE {db} FROM PUBLIC", "may not connect"),
         ("REVOKE USAGE ON SCHEMA public FROM PUBLIC", "may not execute"),
@@ -244,6 +264,16 @@ def test_saga_whose_routine_is_missing(db):
     (found,) = findings(db)
     assert found["problem"] == 'saga "s" needs routine public.f(jsonb), which does not exist'
     run(db, found["fix"].replace("RETURNS <its definition>", HANDLER))
+    assert findings(db) == []
+
+
+def test_name_in_a_hand_made_action_is_sql_or_is_refused(db):
+    db.sql(f'CREATE FUNCTION "a(b"(jsonb) {HANDLER}')
+    define = """SELECT saga.define('s', ARRAY[saga.step(
+                    'a', ('call', %s::text, NULL, NULL, NULL, NULL)::saga.action)])"""
+    with pytest.raises(psycopg.errors.InvalidName):
+        db.sql(define, ["public.a(b"])
+    db.sql(define, ['public."a(b"'])
     assert findings(db) == []
 
 
