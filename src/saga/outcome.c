@@ -5,6 +5,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
 #include "utils/timestamp.h"
 
 #include "common/json.h"
@@ -162,6 +164,7 @@ announce(const Instance *instance)
 
 	if (instance->state.status == SAGA_STUCK)
 		ereport(LOG, errmsg("instance %s of saga \"%s\" is stuck", id, name),
+				errdetail("It is in database \"%s\".", get_database_name(MyDatabaseId)),
 				errhint("The view saga.instances has the reason."));
 }
 

@@ -19,9 +19,6 @@
 #include "saga/barrier.h"
 #include "worker/invoke.h"
 
-/* Some kernels refuse a timer that is years away. */
-#define LONGEST_RUN (365 * USECS_PER_DAY)
-
 PG_FUNCTION_INFO_V1(saga_serve);
 PG_FUNCTION_INFO_V1(saga_execute);
 
@@ -82,10 +79,8 @@ call_routine(void *arg)
 {
 	Call *call = arg;
 	Datum payload = JsonbPGetDatum(JsonbValueToJsonb(call->command->payload));
-	TimestampTz latest = GetCurrentTimestamp() + LONGEST_RUN;
 
-	call->result =
-		invoke_in_session(call->routine, payload, Min(call->command->expires_at, latest));
+	call->result = invoke_in_session(call->routine, payload, call->command->expires_at);
 }
 
 static Jsonb *

@@ -171,7 +171,7 @@ board_forget(Post *post)
 	post->due = DT_NOEND;
 	post->not_before = 0;
 	post->failures = post->holder = post->casualty.owner = 0;
-	post->unreachable = post->doubted = post->outdated = false;
+	post->unreachable = post->barred = post->doubted = post->outdated = false;
 	pg_atomic_write_u32(&post->signalled, 0);
 }
 

@@ -45,6 +45,7 @@ typedef struct Post
 	TimestampTz not_before; /* the pause after a worker has failed */
 	int failures;			/* workers that have failed, in a row */
 	bool unreachable;		/* the last worker could not connect */
+	bool barred;			/* the last stand-in found that the role may not connect */
 	bool doubted;			/* the launcher is to check that the database still exists */
 	bool outdated;			/* the last worker found the extension at another version */
 	int holder;				/* the PID of a backend that needs the database to itself */

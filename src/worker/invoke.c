@@ -31,6 +31,9 @@
 #define CANCEL_EVERY_MS 100
 #define CANCELS_BEFORE_EXIT 10
 
+/* Some kernels refuse a timer that is years away. */
+#define LONGEST_RUN (365 * USECS_PER_DAY)
+
 /* A call under way.  They nest when a routine calls saga.run(). */
 typedef struct Guard
 {
@@ -135,7 +138,8 @@ finish_in_executor(void)
 static Jsonb *
 call_guarded(const Routine *routine, Datum argument, TimestampTz deadline, bool in_executor)
 {
-	Guard mine = {guard, guard ? Min(guard->deadline, deadline) : deadline, in_executor, 0};
+	TimestampTz latest = guard ? guard->deadline : GetCurrentTimestamp() + LONGEST_RUN;
+	Guard mine = {guard, Min(deadline, latest), in_executor, 0};
 	int guc_level = NewGUCNestLevel();
 	MemoryContext caller = CurrentMemoryContext;
 	Jsonb *volatile result = NULL;

@@ -241,7 +241,8 @@ launch(Post *post, TimestampTz now)
 	*seat = (Seat){
 		.post = post,
 		.ticket = ticket,
-		.stand_in = (post->unreachable && !is_relay(post)) || post->role == WAKE_NO_ROLE,
+		.stand_in =
+			(post->unreachable && !is_relay(post)) || post->barred || post->role == WAKE_NO_ROLE,
 		.seated_at = now,
 		.busy_since = now,
 		.rewind = DT_NOBEGIN,
@@ -313,12 +314,15 @@ compare_wants(const void *left, const void *right)
 	return timestamp_cmp_internal(a->since, b->since);
 }
 
-/* An idle relay's post knows how far the log is durable, so it stays while there is room. */
+/*
+ * An idle relay's post knows how far the log is durable, and a barred one that it is no
+ * use to connect, so they stay while there is room.
+ */
 static bool
 is_spare(const Post *post, TimestampTz now)
 {
 	return post->due == DT_NOEND && post->not_before <= now && !board_is_served(post) &&
-		   (!is_relay(post) || board->nposts >= CROWDED);
+		   (!(is_relay(post) || post->barred) || board->nposts >= CROWDED);
 }
 
 /* Seat workers where they are wanted, and return when to do it again. */

@@ -8,6 +8,7 @@
 #include "access/xact.h"
 #include "catalog/pg_database.h"
 #include "catalog/pg_extension.h"
+#include "commands/dbcommands.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
@@ -25,6 +26,7 @@
 #include "common/catalog.h"
 #include "worker/board.h"
 #include "worker/halt.h"
+#include "worker/routine.h"
 #include "worker/worker.h"
 
 /* A worker that lived this long did not fail for the same reason as the one before it. */
@@ -148,11 +150,27 @@ check_version(void)
 
 	if (is_news)
 		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("outbox_saga is at version %s in database %u, but its library at %s",
-					   catalog_version(), MyDatabaseId, OUTBOX_SAGA_VERSION),
+				errmsg("outbox_saga is at version %s in database \"%s\", but its library at %s",
+					   catalog_version(), get_database_name(MyDatabaseId), OUTBOX_SAGA_VERSION),
 				errhint("Run ALTER EXTENSION outbox_saga UPDATE there, or restart the server."));
 	if (differs)
 		worker_leave(again);
+}
+
+/* Each refused connection is a FATAL in the log, so stand-ins go on until one would succeed. */
+static void
+check_bar(void)
+{
+	bool barred = !routine_role_can_connect(seat->post->role);
+	bool lifted;
+
+	LWLockAcquire(board->lock, LW_EXCLUSIVE);
+	lifted = seat->post->barred && !barred;
+	seat->post->barred = barred;
+	LWLockRelease(board->lock);
+
+	if (lifted)
+		worker_leave(GetCurrentTimestamp());
 }
 
 void
@@ -188,6 +206,8 @@ worker_start(Datum seat_number)
 		worker_leave(DT_NOEND);
 	}
 	check_version();
+	if (seat->stand_in)
+		check_bar();
 	CommitTransactionCommand();
 	MemoryContextSwitchTo(TopMemoryContext);
 }

@@ -153,6 +153,16 @@ def test_database_is_renamed_or_cloned_during_a_slow_call(server, slow, statemen
     assert_ran_once(server.database(name or slow.name))
 
 
+def test_database_is_moved_during_a_slow_call(server, slow):
+    server.admin.sql("SET allow_in_place_tablespaces = on")
+    server.admin.sql("CREATE TABLESPACE elsewhere LOCATION ''")
+    slow.disconnect()
+    server.admin.sql(f"ALTER DATABASE {slow.name} SET TABLESPACE elsewhere")
+    assert_ran_once(slow)
+    server.admin.sql(f"DROP DATABASE {slow.name} (FORCE)")
+    server.admin.sql("DROP TABLESPACE elsewhere")
+
+
 def test_database_is_dropped_during_a_slow_call(server, slow):
     slow.disconnect()
     server.admin.sql(f"DROP DATABASE {slow.name}")

@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from harness import wait_until
+from logs import workers
 
 QUICK = "outbox.backoff('10 ms', '50 ms')"
 
@@ -214,10 +215,16 @@ def test_role_that_can_no_longer_log_in_gives_a_clear_error(db):
     make_role(db, "clerk")
     db.sql(f"""SELECT outbox.subscribe('h', 'job', outbox.handler('handle', run_as => 'clerk'),
                                        retry => {QUICK})""")
+    position = db.server.log_position()
     db.sql("ALTER ROLE clerk NOLOGIN")
     db.sql("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = 'clerk'")
     publish(db, 1, 1)
     assert "not permitted to log in" in failure(db)
+
+    # The log hears of it once, however many executors come and go.
+    executors = set()
+    wait_until(lambda: executors.update(workers(db, "executor")) or len(executors) >= 3)
+    assert db.server.log(position).count('role "clerk" is not permitted to log in') == 1
     db.sql("ALTER ROLE clerk LOGIN")
     assert db.one("SELECT outbox.wait('h')")
     assert db.column("SELECT role FROM seen") == ["clerk"]

@@ -243,3 +243,13 @@ def test_log_reports_changes_of_state_and_not_each_failure(db, receiver):
     await_status(db, "h", dead=1)
     wait_until(lambda: values(db, DELIVERIES, subscription="hook", outcome="failed")[0] >= 5)
     assert lines() == [down, up]
+
+
+def test_log_says_in_which_database_a_saga_is_stuck(db):
+    db.sql("""SELECT saga.define('s', ARRAY[
+                  saga.step('a', saga.sleep('0'), pivot => true),
+                  saga.step('b', saga.expect('x'), timeout => '1 ms')])""")
+    position = db.server.log_position()
+    instance = db.one("SELECT saga.start('s')")
+    db.server.wait_for_log(f'{instance} of saga "s" is stuck', since=position)
+    db.server.wait_for_log(f'in database "{db.name}"', since=position, timeout=5)

@@ -340,3 +340,9 @@ def test_prepared_transaction_wakes_the_executors_of_each_role(db, roles):
     db.connect().sql("COMMIT PREPARED 'p'")
     statuses = db.column("SELECT saga.wait(id, %s * interval '1 s') FROM saga.instances", [AT_ONCE])
     assert statuses == ["completed"] * roles
+
+
+def test_step_may_have_a_timeout_that_is_centuries_away(db):
+    db.sql("""CREATE FUNCTION f(jsonb) RETURNS void LANGUAGE sql AS '';
+              SELECT saga.define('s', ARRAY[saga.step('a', saga.call('f'), timeout => '900 y')])""")
+    assert db.one("SELECT saga.wait(%s)", [db.one("SELECT saga.start('s')")]) == "completed"
