@@ -36,6 +36,7 @@ module_sql = $(wildcard $(1)/schema.sql) \
 	$(wildcard $(1)/views.sql)
 SQL_PARTS = $(foreach dir,$(MODULE_DIRS),$(call module_sql,$(dir))) src/privileges.sql
 DATA_built = $(EXTENSION)--$(EXTVERSION).sql
+DATA = $(wildcard updates/$(EXTENSION)--*--*.sql)
 
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 REGRESS_OPTS = --load-extension=$(EXTENSION) --encoding=UTF8 --no-locale
@@ -61,6 +62,9 @@ all install installcheck:
 endif
 
 $(OBJS): $(HEADER_FILES) | check-libcurl check-libpq
+
+# These have the version compiled in.
+$(patsubst %.c,%.o,$(shell grep -rl --include='*.c' OUTBOX_SAGA_VERSION src)): $(EXTENSION).control
 
 define driver_rules
 $(call driver_objects,$(1)): $(HEADER_FILES)

@@ -51,7 +51,7 @@ bench-quick: deps-bench-quick
 	@PYTHONPATH=scripts $(TOOLS)/python bench/main.py --quick $(BENCH_ARGS)
 
 .PHONY: test test-regress test-pgtap test-isolation test-model test-e2e
-test: test-regress test-pgtap test-isolation test-model test-e2e test-chaos
+test: test-regress test-pgtap test-isolation test-model test-e2e test-update test-chaos
 
 # One after the other, since they share the object files.
 MAJORS = 15 16 17 18
@@ -109,6 +109,27 @@ fuzz: deps-test
 test-scale: deps-test
 	PYTHONPATH=test $(TOOLS)/pytest -s test/scale $(PYTEST_ARGS)
 
+.PHONY: test-update
+test-update: deps-test
+	PYTHONPATH=test $(TOOLS)/pytest test/update $(PYTEST_ARGS)
+
+# The archive is of the last commit.
+DIST = $(EXTENSION)-$(EXTVERSION)
+.PHONY: dist deb deps-deb test-packages
+dist:
+	@mkdir -p build
+	git archive --prefix=$(DIST)/ --output=build/$(DIST).zip HEAD
+
+deps-deb:
+	@scripts/install-deps deb
+
+deb: deps-deb
+	scripts/build-deb
+
+# Not a part of "make test", since it builds three times.
+test-packages: deps-test deps-deb
+	PYTHONPATH=test $(TOOLS)/pytest test/packages $(PYTEST_ARGS)
+
 # It builds for one version and then for the other.
 UPGRADE_FROM = 15
 UPGRADE_TO = 18
@@ -157,7 +178,8 @@ $(NODE_TOOLS): $(CLIENTS)/node/package-lock.json | deps-clients
 sources = $(shell find $(1) -name node_modules -prune -o -type f \( $(2) \) -print)
 PROGRAMS = $(call sources,scripts .ci $(wildcard bench examples),-perm -u+x)
 FILES = $(call sources,src scripts test $(wildcard bench examples), \
-	-name '*.[ch]' -o -name '*.py' -o -name '*.java' -o -name '*.js' -o -name '*.go') $(PROGRAMS)
+	-name '*.[ch]' -o -name '*.py' -o -name '*.java' -o -name '*.js' -o -name '*.go') $(PROGRAMS) \
+	$(wildcard .github/workflows/*.yml)
 programs_in = $(shell grep -l '^.!.*$(1)' $(filter $(PROGRAMS),$(FILES)) /dev/null)
 C_FILES = $(filter %.c %.h,$(FILES))
 PYTHON_FILES = $(sort $(filter %.py,$(FILES)) $(call programs_in,/env python3$$))
@@ -165,6 +187,7 @@ TYPED_FILES = $(filter-out test/%,$(PYTHON_FILES))
 JAVA_FILES = $(filter %.java,$(FILES))
 NODE_FILES = $(filter %.js,$(FILES))
 GO_FILES = $(filter %.go,$(FILES))
+WORKFLOWS = $(filter .github/workflows/%,$(FILES))
 SHELL_FILES = $(call programs_in,/bin/.*sh$$)
 
 # $(call on,FILES,COMMAND) does nothing when there are no files.
@@ -182,7 +205,12 @@ $(JAVA_FORMAT): | deps-clients
 	$(MAVEN) dependency:copy -DoutputDirectory=$(abspath $(@D)) \
 		-Dartifact=com.google.googlejavaformat:google-java-format:$(JAVA_FORMAT_VERSION):jar:all-deps
 
-.PHONY: lint-java lint-node lint-go
+ACTIONLINT_VERSION = 1.7.12
+ACTIONLINT = build/actionlint-$(ACTIONLINT_VERSION)/actionlint
+$(ACTIONLINT): | deps-clients
+	GOBIN=$(abspath $(@D)) $(GO) install github.com/rhysd/actionlint/cmd/actionlint@v$(ACTIONLINT_VERSION)
+
+.PHONY: lint-java lint-node lint-go lint-workflows
 .PHONY: format lint lint-format lint-c lint-sql lint-python lint-shell
 format: deps-lint $(CLIENT_TOOLS)
 	$(call on,$(C_FILES),$(TOOLS)/clang-format -i)
@@ -192,10 +220,10 @@ format: deps-lint $(CLIENT_TOOLS)
 	$(if $(NODE_FILES),@echo biome && $(BIOME) --write $(NODE_FILES))
 	$(if $(GO_FILES),@echo gofmt && $(GOFMT) -w $(GO_FILES))
 
-lint: deps-lint $(CLIENT_TOOLS)
+lint: deps-lint $(CLIENT_TOOLS) $(if $(WORKFLOWS),$(ACTIONLINT))
 	@$(MAKE) --no-print-directory --keep-going --output-sync \
 		$(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell getconf _NPROCESSORS_ONLN)) \
-		lint-format lint-python lint-shell lint-java lint-node lint-go lint-sql lint-c
+		lint-format lint-python lint-shell lint-workflows lint-java lint-node lint-go lint-sql lint-c
 
 lint-format:
 	$(call on,$(C_FILES),$(TOOLS)/clang-format --dry-run --Werror)
@@ -207,6 +235,9 @@ lint-python:
 
 lint-shell:
 	$(call on,$(SHELL_FILES),shellcheck -x)
+
+lint-workflows:
+	$(call on,$(WORKFLOWS),$(ACTIONLINT))
 
 lint-java:
 	$(if $(JAVA_FILES),@echo google-java-format and javac -Xlint && \

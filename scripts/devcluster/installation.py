@@ -63,13 +63,14 @@ def link_missing(source: Path, target: Path) -> None:
 class Installation:
     """A temporary directory for the programs and their servers, which close() ends."""
 
-    def __init__(self, pg_config: str | None = None) -> None:
+    def __init__(self, pg_config: str | None = None, *, source: Path = ROOT) -> None:
         forget_libpq_environment()
         self.pg_config = pg_config or os.environ.get("PG_CONFIG", "pg_config")
         self.password = secrets.token_hex(16)
         # PostgreSQL refuses to run as root, and "postgres" could write to real clusters.
         self._account = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
         self.directory = Path(tempfile.mkdtemp(prefix=f"{EXTENSION}-", dir=self._parent()))
+        self.prefix = self.directory / "prefix"
         self._janitor = subprocess.Popen(
             [sys.executable, Path(__file__).with_name("janitor.py"), self.directory],
             stdin=subprocess.PIPE,
@@ -77,7 +78,7 @@ class Installation:
         )
         try:
             self.bindir = self._relocated(self._original("bindir"))
-            self._install_extension()
+            self.install(source)
             self._link_postgresql()
             self.hand_over(self.directory)
         except BaseException:
@@ -110,6 +111,21 @@ class Installation:
     def run(self, program: str, *arguments: str | Path) -> str:
         """Runs one of PostgreSQL's programs as the servers' account."""
         return run([self.bindir / program, *arguments], **self.as_server)
+
+    def install(self, source: Path) -> None:
+        """Builds the extension in a source tree, and installs it over any earlier version."""
+        # A calling make's job server does not reach this far.
+        environment = {k: v for k, v in os.environ.items() if k not in ("MAKEFLAGS", "MAKELEVEL")}
+        command = ["make", "-s", f"-j{os.cpu_count() or 1}", f"PG_CONFIG={self.pg_config}"]
+        destdir = f"DESTDIR={self.prefix}"
+        (source / "build").mkdir(exist_ok=True)
+        with (source / "build" / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            make = subprocess.run(
+                [*command, "install", destdir], cwd=source, env=environment, check=False
+            )
+        if make.returncode != 0:
+            raise ClusterError("could not build the extension")
 
     def hand_over(self, path: Path) -> None:
         """Gives a file or a tree to the servers' account."""
@@ -152,21 +168,7 @@ class Installation:
         return Path(run([self.pg_config, f"--{name}"]))
 
     def _relocated(self, path: Path) -> Path:
-        return self.directory / "prefix" / path.relative_to("/")
-
-    def _install_extension(self) -> None:
-        # A calling make's job server does not reach this far.
-        environment = {k: v for k, v in os.environ.items() if k not in ("MAKEFLAGS", "MAKELEVEL")}
-        command = ["make", "-s", f"-j{os.cpu_count() or 1}", f"PG_CONFIG={self.pg_config}"]
-        destdir = f"DESTDIR={self._relocated(Path('/'))}"
-        (ROOT / "build").mkdir(exist_ok=True)
-        with (ROOT / "build" / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            make = subprocess.run(
-                [*command, "install", destdir], cwd=ROOT, env=environment, check=False
-            )
-        if make.returncode != 0:
-            raise ClusterError("could not build the extension")
+        return self.prefix / path.relative_to("/")
 
     def _link_postgresql(self) -> None:
         """Comes after "make install", which therefore cannot write through a link."""
