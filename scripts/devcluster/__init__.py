@@ -6,11 +6,12 @@
 Only the standard library is used, so that any Python 3.10 or later can run this.
 """
 
-from .installation import ROOT, ClusterError, Installation, forget_libpq_environment
+from .installation import ROOT, VERSION, ClusterError, Installation, forget_libpq_environment
 from .server import Server, Settings, free_port
 
 __all__ = [
     "ROOT",
+    "VERSION",
     "ClusterError",
     "Installation",
     "Server",

@@ -8,6 +8,7 @@ a tree of the same shape, filled up with links to the original, is an installati
 import fcntl
 import os
 import pwd
+import re
 import secrets
 import shutil
 import stat
@@ -21,6 +22,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 EXTENSION = "outbox_saga"
+VERSION = re.findall(r"default_version = '(.*)'", (ROOT / f"{EXTENSION}.control").read_text())[0]
 SUPERUSER = "postgres"
 
 # These follow links to find themselves, and through that the server.

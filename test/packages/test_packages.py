@@ -13,14 +13,13 @@ from pathlib import Path
 import pytest
 from standardwebhooks import Webhook
 
-from devcluster import ROOT, Installation
+from devcluster import ROOT, VERSION, Installation
 from devcluster.installation import run
 from harness import Server
 from webhooks import SECRET, publish, subscribe
 
 pytestmark = pytest.mark.timeout(900)
 
-VERSION = re.search(r"default_version = '(.*)'", (ROOT / "outbox_saga.control").read_text())[1]
 DRIVERS = {"kafka": "librdkafka", "rabbitmq": "librabbitmq"}
 
 SAGA = """
@@ -49,7 +48,8 @@ def assert_does_its_job(installation, receiver):
 
         # Each of these loads its driver, and connects to nothing.
         assert db.one("SELECT (outbox.kafka('127.0.0.1:9')).kind") == "kafka"
-        assert db.one("SELECT (outbox.rabbitmq('amqp://127.0.0.1:9', 'x')).kind") == "rabbitmq"
+        url = "amqp://user:password@127.0.0.1:9"
+        assert db.one("SELECT (outbox.rabbitmq(%s, 'events')).kind", [url]) == "rabbitmq"
         assert server.crashes() == []
 
 
