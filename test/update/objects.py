@@ -35,7 +35,7 @@ def objects(db):
     _, *parts = ENTRY.split(dump)
     found = {}
     for name, text in zip(parts[::2], parts[1::2], strict=True):
-        if "; Schema: public;" not in name:
+        if "; Schema: public;" not in name and "Type: SEQUENCE SET" not in name:
             lines = [line for line in text.splitlines() if not ACCIDENTAL.search(line)]
             found.setdefault(name, []).extend(privileges(lines) if "Type: ACL" in name else lines)
     for name, condition in db.sql(DUMPED):
@@ -54,7 +54,8 @@ def differences(fresh, updated):
 
 def contents(db):
     """The rows of each table and sequence that is dumped."""
-    return {name: db.dicts(f"SELECT * FROM {name}") for name, _ in db.sql(DUMPED)}
+    query = "SELECT to_jsonb(r) FROM (SELECT * FROM {}) r"
+    return {name: db.column(query.format(name)) for name, _ in db.sql(DUMPED)}
 
 
 def assert_rows_kept(before, after):

@@ -8,7 +8,7 @@ from objects import assert_rows_kept, contents, differences, objects
 from versions import NEXT, RELEASES, made_up, released, replaced
 
 from devcluster import ROOT, VERSION, Installation
-from harness import Server
+from harness import Server, wait_until
 from unfinished import Unfinished
 
 pytestmark = pytest.mark.timeout(900)
@@ -37,10 +37,29 @@ def install(server, version):
     return db
 
 
+def fill_the_other_tables(db, kitchen, diner):
+    """A saga that ended by a refusal, a signal that came early, and a sealed part of the log."""
+    diner.answer = kitchen.answer
+    db.sql("SELECT saga.participant('diner', outbox.http(%s))", [diner.url])
+    db.sql("""
+        SELECT saga.serve('diner.cook', 'cook');
+        SELECT saga.define('dine', ARRAY[saga.step('cook', saga.command('diner', 'cook'))]);
+        SELECT saga.define('rest', ARRAY[
+            saga.step('nap', saga.sleep('1 day')),
+            saga.step('rise', saga.expect('go'), timeout => '1 day')])""")
+    refused = db.one("SELECT saga.start('dine', %s)", [{"refuse": True}])
+    assert db.one("SELECT saga.wait(%s)", [refused]) == "compensated"
+    assert db.one("SELECT saga.signal(saga.start('rest', '{}'), 'go')")
+
+    hurried = db.connect(options="-c outbox_saga.log_retention=0")
+    wait_until(lambda: hurried.sql("CALL outbox.maintain()") or db.sql("TABLE outbox.segment"))
+
+
 def assert_updates(server, old, new, source, make_receiver):
     db = install(server, old)
     db.sql("SELECT outbox.subscribe('meanwhile', 'meanwhile', outbox.pull())")
     work = Unfinished(db, make_receiver)
+    fill_the_other_tables(db, work.kitchen, make_receiver())
 
     # The new files are not enough while the old library runs.
     server.installation.install(source)
@@ -56,7 +75,7 @@ def assert_updates(server, old, new, source, make_receiver):
     publisher = db.connect(user="may_publish")
     message = publisher.one("SELECT outbox.publish('meanwhile', '{}')")
     before = contents(db)
-    print("EMPTY", [n for n, r in before.items() if not r])
+    assert [name for name, rows in before.items() if not rows and ".log_" not in name] == []
 
     with db.transaction():
         db.sql(UPDATE)
