@@ -14,6 +14,7 @@ MODULE_DIRS = $(addprefix src/,common worker log capture destination delivery in
 
 MODULE_big = $(EXTENSION)
 OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c $(addsuffix /*.c,$(MODULE_DIRS))))
+SHLIB_EXPORTS = src/exports.txt
 HEADER_FILES = $(wildcard src/*.h $(addsuffix /*.h,$(MODULE_DIRS) $(DRIVER_DIR)))
 
 # Each broker's driver is a library of its own, built if pkg-config finds what it
