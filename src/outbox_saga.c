@@ -7,6 +7,7 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 
+#include "admin/maintain.h"
 #include "capture/order.h"
 #include "common/catalog.h"
 #include "common/settings.h"
@@ -49,4 +50,5 @@ _PG_init(void)
 	launcher_init();
 	utility_init();
 	runner_init();
+	maintain_init();
 }

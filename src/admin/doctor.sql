@@ -157,10 +157,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
          format(E'-- It also needs the privileges that the code uses.\nCREATE ROLE %I LOGIN;', n.role)
          || CASE WHEN NOT owner.rolsuper THEN format(E'\nGRANT %I TO %I;', n.role, owner.rolname)
                  ELSE '' END),
-        (NOT (pg_has_role(p.proowner, r.oid, 'USAGE')
-              AND pg_has_role(p.proowner, r.oid,
-                              CASE WHEN current_setting('server_version_num')::int >= 160000
-                                   THEN 'SET' ELSE 'MEMBER' END)),
+        (NOT outbox._can_act_as(p.proowner, r.oid),
          format('routine %s, whose owner "%s" cannot act as role "%s"',
                 n.signature, owner.rolname, n.role),
          format(E'-- Read its code first. Or declare it again, to have it run as its new owner.\n'

@@ -13,13 +13,19 @@
 #include "common/arguments.h"
 #include "common/json.h"
 
+void
+arguments_refuse_null(const char *name)
+{
+	ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+			errmsg("argument \"%s\" must not be null", name),
+			errhint("Pass a value for \"%s\".", name));
+}
+
 Datum
 arguments_require(FunctionCallInfo fcinfo, int n, const char *name)
 {
 	if (PG_ARGISNULL(n))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-				errmsg("argument \"%s\" must not be null", name),
-				errhint("Pass a value for \"%s\".", name));
+		arguments_refuse_null(name);
 	return PG_GETARG_DATUM(n);
 }
 

@@ -10,6 +10,9 @@
 #include "utils/timestamp.h"
 #include "utils/uuid.h"
 
+/* Raises the error for a NULL where the argument or option "name" is required. */
+extern void arguments_refuse_null(const char *name);
+
 /* Argument n, which the user knows as "name".  A NULL is an error. */
 extern Datum arguments_require(FunctionCallInfo fcinfo, int n, const char *name);
 

@@ -8,16 +8,11 @@ CREATE FUNCTION outbox._do_admit_handler(options jsonb) RETURNS outbox.destinati
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     routine text := options ->> 'routine';
-    timeout numeric := (options ->> 'timeout')::numeric;
 BEGIN
-    PERFORM outbox._require(timeout, 'timeout');
-    IF timeout NOT BETWEEN 0.001 AND 86400 THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('a timeout of %s seconds is out of range', trim_scale(timeout)),
-            HINT = 'Give a timeout from 1 ms to 1 day.';
-    END IF;
+    PERFORM outbox._check_timeout(options);
     RETURN ('handler'::text, jsonb_build_object(
-        'routine', routine, 'timeout', timeout, 'label', 'handler ' || routine,
+        'routine', routine, 'timeout', (options ->> 'timeout')::numeric,
+        'label', 'handler ' || routine,
         'run_as', outbox._routine_role(routine, 'outbox.message', (options ->> 'run_as')::name)));
 END
 $$;

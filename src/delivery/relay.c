@@ -15,11 +15,11 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "common/query.h"
 #include "common/rows.h"
 #include "common/settings.h"
 #include "delivery/address.h"
 #include "delivery/fleet.h"
+#include "delivery/relay.h"
 #include "delivery/watch.h"
 #include "destination/declarer.h"
 #include "destination/sockets.h"
@@ -43,6 +43,8 @@
 #define NAP MILLISECONDS(1)
 
 PGDLLEXPORT void outbox_relay_main(Datum arg);
+
+bool (*relay_maintain_hook)(void);
 
 typedef struct Relay
 {
@@ -184,8 +186,7 @@ maintain(Relay *relay, TimestampTz now)
 	bool did_something;
 
 	worker_begin();
-	did_something = halt_state() != HALT_COPY &&
-					DatumGetBool(query_value("SELECT outbox._maintain_step()", 0, NULL, NULL));
+	did_something = halt_state() != HALT_COPY && relay_maintain_hook();
 	worker_commit();
 	relay->maintain_at = now + (did_something ? MILLISECONDS(10) : period);
 	relay->maintained_for = shortest_retention();

@@ -20,7 +20,7 @@
 
 PG_FUNCTION_INFO_V1(outbox_backlog);
 PG_FUNCTION_INFO_V1(outbox_wait);
-PG_FUNCTION_INFO_V1(outbox_standing);
+PG_FUNCTION_INFO_V1(outbox_is_owed);
 
 static LogScan *
 scan_from_cursor(const Ledger *ledger)
@@ -79,7 +79,7 @@ outbox_backlog(PG_FUNCTION_ARGS)
 
 /* Whether the message at a position is owed; NULL if it is not for this subscription. */
 Datum
-outbox_standing(PG_FUNCTION_ARGS)
+outbox_is_owed(PG_FUNCTION_ARGS)
 {
 	Subscription *subscription = subscription_get(PG_GETARG_INT32(0));
 	int64 seq = PG_GETARG_INT64(1);

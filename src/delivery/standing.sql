@@ -6,7 +6,7 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_backlog';
 
 -- Whether the log still owes a subscription the message at a position; NULL if it is not for it.
 CREATE FUNCTION outbox._is_owed(subscription int, seq bigint) RETURNS boolean
-LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_standing';
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_is_owed';
 
 -- The size of the segments that hold positions after this one.
 CREATE FUNCTION outbox._bytes_after(seq bigint) RETURNS bigint

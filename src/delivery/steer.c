@@ -20,7 +20,7 @@
 
 PG_FUNCTION_INFO_V1(outbox_redeliver);
 PG_FUNCTION_INFO_V1(outbox_discard);
-PG_FUNCTION_INFO_V1(outbox_discard_through);
+PG_FUNCTION_INFO_V1(outbox_discard_before);
 PG_FUNCTION_INFO_V1(outbox_rewind);
 PG_FUNCTION_INFO_V1(outbox_forget_ledger);
 PG_FUNCTION_INFO_V1(outbox_catch_up);
@@ -132,7 +132,7 @@ settle_aside_between(Ledger *ledger, int64 first, int64 last)
  * to come.
  */
 Datum
-outbox_discard_through(PG_FUNCTION_ARGS)
+outbox_discard_before(PG_FUNCTION_ARGS)
 {
 	Ledger *ledger = ledger_argument(fcinfo);
 	TimestampTz before = PG_GETARG_TIMESTAMPTZ(1);

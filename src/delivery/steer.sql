@@ -5,7 +5,7 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_redeliver';
 CREATE FUNCTION outbox._discard(subscription int, id uuid) RETURNS boolean
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_discard';
 CREATE FUNCTION outbox._discard_before(subscription int, before timestamptz) RETURNS bigint
-LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_discard_through';
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_discard_before';
 CREATE FUNCTION outbox._rewind(subscription int, seq bigint) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_rewind';
 CREATE FUNCTION outbox._forget_ledger(subscription int) RETURNS void

@@ -15,7 +15,8 @@
 #include "destination/declarer.h"
 #include "destination/destination.h"
 
-PG_FUNCTION_INFO_V1(outbox_check_destination);
+PG_FUNCTION_INFO_V1(outbox_check_timeout);
+PG_FUNCTION_INFO_V1(outbox_checked);
 PG_FUNCTION_INFO_V1(outbox_refuse_destination);
 
 /* HTTP's pump comes first: it also ends the name lookups that others go on from. */
@@ -62,9 +63,7 @@ destination_text(JsonbContainer *options, const char *name)
 	char *value = json_member_text(options, name);
 
 	if (value == NULL)
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-				errmsg("argument \"%s\" must not be null", name),
-				errhint("Pass a value for \"%s\".", name));
+		arguments_refuse_null(name);
 	return value;
 }
 
@@ -93,6 +92,13 @@ destination_timeout(JsonbContainer *options)
 	return (long) rint(1000 * seconds);
 }
 
+Datum
+outbox_check_timeout(PG_FUNCTION_ARGS)
+{
+	destination_timeout(&DatumGetJsonbP(arguments_require(fcinfo, 0, "options"))->root);
+	PG_RETURN_VOID();
+}
+
 /* The string is likely a URL or a conninfo, which may hold a secret, so it is not quoted. */
 Datum
 outbox_refuse_destination(PG_FUNCTION_ARGS)
@@ -107,7 +113,7 @@ outbox_refuse_destination(PG_FUNCTION_ARGS)
 }
 
 Datum
-outbox_check_destination(PG_FUNCTION_ARGS)
+outbox_checked(PG_FUNCTION_ARGS)
 {
 	HeapTupleHeader destination = PG_GETARG_HEAPTUPLEHEADER(0);
 	bool no_kind;

@@ -9,7 +9,6 @@
 
 #include "common/json.h"
 #include "destination/envelope.h"
-#include "destination/field.h"
 #include "destination/format.h"
 #include "destination/percent.h"
 #include "common/signature.h"

@@ -66,7 +66,7 @@ static void socket_ready(pgsocket socket, int events, void *arg);
 static void
 close_link(Link *link)
 {
-	dial_hang_up(&link->dial);
+	postgres_dial_hang_up(&link->dial);
 	PQclear(link->call.result);
 	if (link->state == LINK_IDLE)
 		dlist_delete(&link->idle_node);
@@ -79,7 +79,7 @@ static void
 end_call(Link *link, CallState state)
 {
 	MemoryContext caller = MemoryContextSwitchTo(link->call_context);
-	Answer answer = call_judge(&link->call, state, link->dial.conninfo);
+	Answer answer = postgres_call_judge(&link->call, state, link->dial.conninfo);
 
 	MemoryContextSwitchTo(caller);
 	link->shipment->finish(link->shipment, &answer);
@@ -120,7 +120,7 @@ socket_ready(pgsocket socket, int events, void *arg)
 	if (link->state == LINK_IDLE)
 		close_link(link);
 	else
-		proceed(link, call_advance(&link->call, link->dial.conn));
+		proceed(link, postgres_call_advance(&link->call, link->dial.conn));
 }
 
 static void
@@ -128,7 +128,7 @@ start_call(Link *link)
 {
 	link->state = LINK_CALLING;
 	link->dial.deadline = GetCurrentTimestamp() + link->owner->timeout + GRACE;
-	proceed(link, call_send(&link->call, link->dial.conn, link->owner->timeout));
+	proceed(link, postgres_call_send(&link->call, link->dial.conn, link->owner->timeout));
 }
 
 static void
@@ -155,7 +155,7 @@ create_link(Postgres *postgres, TimestampTz now)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Link *link = palloc0(sizeof(Link));
 
-	link->dial.conninfo = conninfo_create(postgres->options, false);
+	link->dial.conninfo = postgres_conninfo_create(postgres->options, false);
 	link->dial.timeout = Min(link->dial.conninfo->connect_timeout, postgres->timeout);
 	link->dial.done = dial_done;
 	initStringInfo(&link->dial.errors);
@@ -180,7 +180,7 @@ is_current(Link *link, TimestampTz now)
 			return false;
 		link->secrets_read_at = now;
 	}
-	return !dial_is_denied(&link->dial) &&
+	return !postgres_dial_is_denied(&link->dial) &&
 		   link->dial.conninfo->by_superuser == declarer_is_superuser(link->owner->options);
 }
 
@@ -206,7 +206,7 @@ postgres_send(Destination *destination, Shipment *shipment)
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "outbox_saga call", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	Call call = call_prepare(shipment);
+	Call call = postgres_call_prepare(shipment);
 	Link *volatile link = NULL;
 
 	MemoryContextSwitchTo(caller);
@@ -239,7 +239,7 @@ postgres_send(Destination *destination, Shipment *shipment)
 		start_call(link);
 	}
 	else
-		dial_start(&link->dial);
+		postgres_dial_start(&link->dial);
 }
 
 static void
@@ -272,7 +272,7 @@ postgres_pump(TimestampTz now)
 		if (link->dial.deadline > now)
 			continue;
 		if (link->state == LINK_DIALLING)
-			dial_time_out(&link->dial);
+			postgres_dial_time_out(&link->dial);
 		else if (link->state == LINK_CALLING)
 			end_call(link, CALL_READING);
 		else
@@ -295,7 +295,7 @@ postgres_open(JsonbContainer *options)
 		(int) destination_number(options, "batch_size", 1, DESTINATION_MAX_BATCH);
 	postgres->timeout = MILLISECONDS(destination_timeout(options));
 	dlist_init(&postgres->idle);
-	(void) conninfo_create(options, true);
+	(void) postgres_conninfo_create(options, true);
 	return &postgres->base;
 }
 

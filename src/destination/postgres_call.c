@@ -74,7 +74,7 @@ write_batch(StringInfo json, const Shipment *shipment)
 }
 
 Call
-call_prepare(const Shipment *shipment)
+postgres_call_prepare(const Shipment *shipment)
 {
 	Call call = {.is_command = shipment->messages[0]->origin == MESSAGE_ADDRESSED};
 	StringInfoData json;
@@ -96,7 +96,7 @@ send_query(PGconn *conn, const char *query, const char *argument)
 }
 
 CallState
-call_send(Call *call, PGconn *conn, int64 timeout)
+postgres_call_send(Call *call, PGconn *conn, int64 timeout)
 {
 	char milliseconds[MAXINT8LEN + 1];
 
@@ -105,7 +105,7 @@ call_send(Call *call, PGconn *conn, int64 timeout)
 		!send_query(conn, call->is_command ? EXECUTE : RECEIVE, call->argument.data) ||
 		!PQpipelineSync(conn))
 		return CALL_LOST;
-	return call_advance(call, conn);
+	return postgres_call_advance(call, conn);
 }
 
 static bool
@@ -127,7 +127,7 @@ keep_result(Call *call, PGresult *result)
 }
 
 CallState
-call_advance(Call *call, PGconn *conn)
+postgres_call_advance(Call *call, PGconn *conn)
 {
 	int unsent = PQflush(conn);
 	bool is_open = unsent >= 0 && PQconsumeInput(conn);
@@ -186,7 +186,7 @@ reply_of(const PGresult *result)
 }
 
 Answer
-call_judge(const Call *call, CallState state, const Conninfo *conninfo)
+postgres_call_judge(const Call *call, CallState state, const Conninfo *conninfo)
 {
 	const char *sqlstate = PQresultErrorField(call->result, PG_DIAG_SQLSTATE);
 	const char *message = PQresultErrorField(call->result, PG_DIAG_MESSAGE_PRIMARY);
@@ -203,6 +203,6 @@ call_judge(const Call *call, CallState state, const Conninfo *conninfo)
 
 	initStringInfo(&error);
 	appendStringInfoString(&error, call->is_command ? "saga.execute: " : "inbox.receive: ");
-	conninfo_quote(conninfo, &error, psprintf("%s (SQLSTATE %s)", message, sqlstate));
+	postgres_conninfo_quote(conninfo, &error, psprintf("%s (SQLSTATE %s)", message, sqlstate));
 	return (Answer){.outcome = outcome_of(call, sqlstate), .error = error.data};
 }

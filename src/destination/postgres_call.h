@@ -24,13 +24,13 @@ typedef enum CallState
 } CallState;
 
 /* Allocates in the current memory context.  Raises if a message cannot be sent. */
-extern Call call_prepare(const Shipment *shipment);
+extern Call postgres_call_prepare(const Shipment *shipment);
 
 /* These never wait.  The far end gives up after the timeout. */
-extern CallState call_send(Call *call, PGconn *conn, int64 timeout);
-extern CallState call_advance(Call *call, PGconn *conn);
+extern CallState postgres_call_send(Call *call, PGconn *conn, int64 timeout);
+extern CallState postgres_call_advance(Call *call, PGconn *conn);
 
 /* In any other state than the last two, the call has timed out.  Points into the call. */
-extern Answer call_judge(const Call *call, CallState state, const Conninfo *conninfo);
+extern Answer postgres_call_judge(const Call *call, CallState state, const Conninfo *conninfo);
 
 #endif

@@ -15,7 +15,6 @@
 #include "utils/varlena.h"
 
 #include "common/backoff.h"
-#include "common/json.h"
 #include "destination/declarer.h"
 #include "destination/destination.h"
 #include "destination/postgres_conninfo.h"
@@ -96,7 +95,7 @@ static const Setting defaults[] = {
 };
 
 void
-conninfo_quote(const Conninfo *conninfo, StringInfo out, const char *said)
+postgres_conninfo_quote(const Conninfo *conninfo, StringInfo out, const char *said)
 {
 	int len = (int) strnlen(said, MAX_QUOTED_BYTES);
 
@@ -109,7 +108,7 @@ refuse(const Conninfo *conninfo, const char *reason, const char *hint)
 	StringInfoData quoted;
 
 	initStringInfo(&quoted);
-	conninfo_quote(conninfo, &quoted, reason);
+	postgres_conninfo_quote(conninfo, &quoted, reason);
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("invalid connection string: %s", quoted.data), errhint("%s", hint));
 }
@@ -272,7 +271,7 @@ add_host(Conninfo *conninfo, ConninfoHost host)
 	if (host.address[0] != '\0' && !is_address(host.address))
 		refuse(conninfo, psprintf("bad address \"%s\"", host.address),
 			   "For \"hostaddr\", give an IPv4 or IPv6 address.");
-	if (host.address[0] == '\0' && !conninfo_is_socket(&host) &&
+	if (host.address[0] == '\0' && !postgres_conninfo_is_socket(&host) &&
 		host.name[strspn(host.name, HOST_CHARACTERS)] != '\0')
 		refuse(conninfo, psprintf("bad host \"%s\"", host.name),
 			   "For \"host\", give a name, an address or the directory of a socket.");
@@ -381,7 +380,7 @@ add_default(Conninfo *conninfo, const char *keyword, const char *value)
 }
 
 Conninfo *
-conninfo_create(JsonbContainer *options, bool dry_run)
+postgres_conninfo_create(JsonbContainer *options, bool dry_run)
 {
 	Conninfo *conninfo = palloc0(sizeof(Conninfo));
 	const char *source = destination_text(options, "conninfo");
@@ -452,7 +451,7 @@ forget_environment(void)
 }
 
 PGconn *
-conninfo_connect(const Conninfo *conninfo, const ConninfoHost *host)
+postgres_conninfo_connect(const Conninfo *conninfo, const ConninfoHost *host)
 {
 	const char *keywords[lengthof(rules) + 1] = {"host", "hostaddr", "port"};
 	const char *values[lengthof(rules) + 1] = {host->name, host->address, host->port};

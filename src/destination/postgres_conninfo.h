@@ -31,16 +31,16 @@ typedef struct Conninfo
 } Conninfo;
 
 /* From the destination's options.  Raises if they are wrong or a secret cannot be read. */
-extern Conninfo *conninfo_create(JsonbContainer *options, bool dry_run);
+extern Conninfo *postgres_conninfo_create(JsonbContainer *options, bool dry_run);
 
 /* PQconnectStartParams() for one host, which libpq has no need to look up. */
-extern PGconn *conninfo_connect(const Conninfo *conninfo, const ConninfoHost *host);
+extern PGconn *postgres_conninfo_connect(const Conninfo *conninfo, const ConninfoHost *host);
 
 /* Quote libpq or the far end. */
-extern void conninfo_quote(const Conninfo *conninfo, StringInfo out, const char *said);
+extern void postgres_conninfo_quote(const Conninfo *conninfo, StringInfo out, const char *said);
 
 static inline bool
-conninfo_is_socket(const ConninfoHost *host)
+postgres_conninfo_is_socket(const ConninfoHost *host)
 {
 	return host->address[0] == '\0' && (host->name[0] == '/' || host->name[0] == '@');
 }

@@ -23,13 +23,13 @@ note_failure(Dial *dial, const char *reason, bool is_quote)
 {
 	appendStringInfo(&dial->errors, "%s%s: ", dial->errors.len > 0 ? "; " : "", dial->phase);
 	if (is_quote)
-		conninfo_quote(dial->conninfo, &dial->errors, reason);
+		postgres_conninfo_quote(dial->conninfo, &dial->errors, reason);
 	else
 		appendStringInfoString(&dial->errors, reason);
 }
 
 void
-dial_hang_up(Dial *dial)
+postgres_dial_hang_up(Dial *dial)
 {
 	if (dial->lookup.easy)
 	{
@@ -51,18 +51,18 @@ static void
 give_up_on_address(Dial *dial, const char *reason, bool is_quote)
 {
 	note_failure(dial, reason, is_quote);
-	dial_hang_up(dial);
+	postgres_dial_hang_up(dial);
 	try_next(dial);
 }
 
 void
-dial_time_out(Dial *dial)
+postgres_dial_time_out(Dial *dial)
 {
 	give_up_on_address(dial, "timeout", false);
 }
 
 bool
-dial_is_denied(const Dial *dial)
+postgres_dial_is_denied(const Dial *dial)
 {
 	return networks_deny_text(dial->host.address);
 }
@@ -124,11 +124,11 @@ static void
 connect_to_address(Dial *dial)
 {
 	dial->phase = "connect";
-	if (dial_is_denied(dial))
+	if (postgres_dial_is_denied(dial))
 		give_up_on_address(dial, "the address is in outbox_saga.denied_networks", false);
 	else if (!transfer_borrow_descriptor())
 		give_up_on_address(dial, "could not open a socket", false);
-	else if ((dial->conn = conninfo_connect(dial->conninfo, &dial->host)) == NULL)
+	else if ((dial->conn = postgres_conninfo_connect(dial->conninfo, &dial->host)) == NULL)
 	{
 		transfer_return_descriptor();
 		give_up_on_address(dial, "out of memory", false);
@@ -205,7 +205,7 @@ try_next(Dial *dial)
 	{
 		dial->host = *(ConninfoHost *) list_nth(dial->conninfo->hosts, dial->next_host++);
 		dial->naddresses = dial->next_address = 0;
-		if (dial->host.address[0] != '\0' || conninfo_is_socket(&dial->host))
+		if (dial->host.address[0] != '\0' || postgres_conninfo_is_socket(&dial->host))
 			connect_to_address(dial);
 		else
 			look_up(dial);
@@ -215,7 +215,7 @@ try_next(Dial *dial)
 }
 
 void
-dial_start(Dial *dial)
+postgres_dial_start(Dial *dial)
 {
 	try_next(dial);
 }

@@ -26,7 +26,7 @@ typedef struct Dial
 
 	PGconn *conn;
 	pgsocket socket;	  /* of "conn" */
-	TimestampTz deadline; /* call dial_time_out() then */
+	TimestampTz deadline; /* call postgres_dial_time_out() then */
 
 	ConninfoHost host; /* the one being tried, with the address being tried */
 	int next_host;
@@ -37,13 +37,13 @@ typedef struct Dial
 	const char *phase;
 } Dial;
 
-extern void dial_start(Dial *dial);
-extern void dial_time_out(Dial *dial);
+extern void postgres_dial_start(Dial *dial);
+extern void postgres_dial_time_out(Dial *dial);
 
 /* Stop dialling, or close the connection that was made.  Never waits. */
-extern void dial_hang_up(Dial *dial);
+extern void postgres_dial_hang_up(Dial *dial);
 
 /* Is the connection's address one that may not be used, by the setting as it is now? */
-extern bool dial_is_denied(const Dial *dial);
+extern bool postgres_dial_is_denied(const Dial *dial);
 
 #endif

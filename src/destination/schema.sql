@@ -6,7 +6,11 @@ COMMENT ON TYPE outbox.destination IS
 
 -- Raises unless the relay could open this destination.  Returns it, so that constructors can end in it.
 CREATE FUNCTION outbox._checked(destination outbox.destination) RETURNS outbox.destination
-LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'outbox_check_destination';
+LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'outbox_checked';
+
+-- Raises unless the option "timeout" is in range, for a kind that the relay does not open.
+CREATE FUNCTION outbox._check_timeout(options jsonb) RETURNS void
+LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_check_timeout';
 
 -- Records who is asking, whatever the options claim: see declarer.c.
 CREATE FUNCTION outbox._with_declarer(options jsonb) RETURNS jsonb

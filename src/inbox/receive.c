@@ -10,7 +10,6 @@
 #include "utils/timestamp.h"
 
 #include "common/arguments.h"
-#include "common/json.h"
 #include "inbox/cloudevent.h"
 #include "inbox/echo.h"
 #include "inbox/receive.h"

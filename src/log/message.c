@@ -31,7 +31,7 @@
 /* Room for the origin, the id, the time, the separators and NO_KEY. */
 #define FIXED_BYTES (1 + ID_TEXT_LEN + MAXINT8LEN + 8 + 2)
 
-PG_FUNCTION_INFO_V1(outbox_parse_line);
+PG_FUNCTION_INFO_V1(outbox_parse);
 PG_FUNCTION_INFO_V1(outbox_erase_lines);
 
 void
@@ -262,7 +262,7 @@ message_columns(const Message *message, bool as_jsonb, Datum *values, bool *null
 }
 
 Datum
-outbox_parse_line(PG_FUNCTION_ARGS)
+outbox_parse(PG_FUNCTION_ARGS)
 {
 	Slice line = slice_of_text(PG_GETARG_TEXT_PP(0));
 	Datum values[MESSAGE_COLUMNS];

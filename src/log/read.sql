@@ -11,7 +11,7 @@ COMMENT ON FUNCTION outbox.pending IS 'What this transaction has published so fa
 
 -- The message in a stored line.
 CREATE FUNCTION outbox._parse(line text) RETURNS outbox.message
-LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'outbox_parse_line';
+LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'outbox_parse';
 
 -- The highest committed position.
 CREATE FUNCTION outbox._head() RETURNS bigint

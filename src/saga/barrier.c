@@ -337,14 +337,14 @@ barrier_admit(const BarrierCommand *command)
 	}
 
 	if (barred)
-		reply = barrier_refusal(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-								"action came after its compensation", NULL);
+		reply = barrier_command_refusal(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+										"action came after its compensation", NULL);
 	else if (GetCurrentTimestamp() >= command->expires_at)
-		reply = barrier_refusal(ERRCODE_QUERY_CANCELED, "command has expired", NULL);
+		reply = barrier_command_refusal(ERRCODE_QUERY_CANCELED, "command has expired", NULL);
 	else if (command->compensates && !acted)
 	{
 		ok = true;
-		reply = barrier_reply(ok, NULL);
+		reply = barrier_command_reply(ok, NULL);
 	}
 	if (reply)
 		barrier_record(command, ok, reply);
@@ -387,7 +387,8 @@ saga_record(PG_FUNCTION_ARGS)
 {
 	BarrierCommand command = barrier_command_parse(arguments_json(fcinfo, 0, "command"));
 	bool ok = DatumGetBool(arguments_require(fcinfo, 1, "ok"));
-	Jsonb *reply = barrier_reply(ok, PG_ARGISNULL(2) ? NULL : arguments_json(fcinfo, 2, "data"));
+	Jsonb *reply =
+		barrier_command_reply(ok, PG_ARGISNULL(2) ? NULL : arguments_json(fcinfo, 2, "data"));
 
 	PreventCommandIfReadOnly("saga.record()");
 	barrier_record(&command, ok, reply);

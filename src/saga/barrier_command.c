@@ -190,7 +190,7 @@ barrier_command_parse(Jsonb *event)
 }
 
 Jsonb *
-barrier_reply(bool ok, Jsonb *data)
+barrier_command_reply(bool ok, Jsonb *data)
 {
 	JsonbValue value = {.type = jbvNull};
 	JsonbParseState *object = NULL;
@@ -204,7 +204,7 @@ barrier_reply(bool ok, Jsonb *data)
 }
 
 Jsonb *
-barrier_refusal(int sqlstate, const char *error, const char *detail)
+barrier_command_refusal(int sqlstate, const char *error, const char *detail)
 {
 	JsonbParseState *object = NULL;
 
@@ -213,5 +213,5 @@ barrier_refusal(int sqlstate, const char *error, const char *detail)
 	push_member(&object, "error", string_value(error));
 	if (detail)
 		push_member(&object, "detail", string_value(detail));
-	return barrier_reply(false, end_object(&object));
+	return barrier_command_reply(false, end_object(&object));
 }

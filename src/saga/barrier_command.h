@@ -28,7 +28,7 @@ extern BarrierCommand barrier_command_parse(Jsonb *event);
 extern void barrier_command_check_type(const char *type);
 
 /* {"ok", "data"}.  A NULL stands for JSON's null. */
-extern Jsonb *barrier_reply(bool ok, Jsonb *data);
-extern Jsonb *barrier_refusal(int sqlstate, const char *error, const char *detail);
+extern Jsonb *barrier_command_reply(bool ok, Jsonb *data);
+extern Jsonb *barrier_command_refusal(int sqlstate, const char *error, const char *detail);
 
 #endif

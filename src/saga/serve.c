@@ -100,9 +100,9 @@ run_and_record(const Routine *routine, const BarrierCommand *command)
 
 	if (error && !invoke_is_refusal(error))
 		ReThrowError(error);
-	reply = error ? barrier_refusal(error->sqlerrcode, error->message ? error->message : "",
-									error->detail)
-				  : barrier_reply(true, call.result);
+	reply = error ? barrier_command_refusal(error->sqlerrcode, error->message ? error->message : "",
+											error->detail)
+				  : barrier_command_reply(true, call.result);
 	barrier_record(command, error == NULL, reply);
 	return reply;
 }

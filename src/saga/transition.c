@@ -338,8 +338,9 @@ saga_transition(const SagaPlan *plan, SagaState *state, const SagaEvent *event)
 	};
 }
 
-SagaMove
-saga_move_of_step(const SagaPlan *plan, const SagaState *state, int step, int64_t now)
+/* The step must be under way. */
+static SagaMove
+move_of_step(const SagaPlan *plan, const SagaState *state, int step, int64_t now)
 {
 	const Branch *branch = &state->branches[step];
 	SagaPhase phase = saga_phase_of(branch);
@@ -382,7 +383,7 @@ saga_next_move(const SagaPlan *plan, const SagaState *state, int64_t now)
 	{
 		if (saga_is_under_way(&state->branches[i]))
 		{
-			SagaMove move = saga_move_of_step(plan, state, i, now);
+			SagaMove move = move_of_step(plan, state, i, now);
 
 			/* Commands go out before a routine keeps us busy. */
 			if (next.kind == MOVE_NONE || move.due < next.due ||

@@ -170,10 +170,6 @@ extern SagaEffects saga_transition(const SagaPlan *plan, SagaState *state, const
 /* The most urgent thing to do.  MOVE_NONE if and only if the saga has halted. */
 extern SagaMove saga_next_move(const SagaPlan *plan, const SagaState *state, int64_t now);
 
-/* The same for one step, which must be under way. */
-extern SagaMove saga_move_of_step(const SagaPlan *plan, const SagaState *state, int step,
-								  int64_t now);
-
 /* From here on there is no way back, so a refusal is only a reason to try again. */
 static inline bool
 saga_must_succeed(const SagaPlan *plan, int step, SagaPhase phase)

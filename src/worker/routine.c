@@ -32,6 +32,7 @@
 #include "worker/routine.h"
 #include "worker/wake.h"
 
+PG_FUNCTION_INFO_V1(outbox_can_act_as);
 PG_FUNCTION_INFO_V1(outbox_routine_role);
 
 static int
@@ -327,4 +328,10 @@ outbox_routine_role(PG_FUNCTION_ARGS)
 	check_can_connect(role);
 	routine_find(&routine, role);
 	PG_RETURN_TEXT_P(cstring_to_text(GetUserNameFromId(role, false)));
+}
+
+Datum
+outbox_can_act_as(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(can_act_as(PG_GETARG_OID(0), PG_GETARG_OID(1)));
 }

@@ -51,7 +51,7 @@ wake_locked(Oid role, TimestampTz due, Occasion occasion)
 	return post;
 }
 
-void
+static void
 wake_now(Oid role, TimestampTz due)
 {
 	wake_locked(role, due, OCCASION_WORK);

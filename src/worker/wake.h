@@ -24,7 +24,6 @@ extern void wake_init(void);
  * transaction ends, either way: a rollback frees rows that they have skipped.
  */
 extern void wake_after_transaction(Oid role, TimestampTz due);
-extern void wake_now(Oid role, TimestampTz due);
 
 /* This transaction has drawn positions in the log. */
 extern void wake_for_log(void);
