@@ -7,6 +7,7 @@ import pytest
 from devcluster import Installation
 from harness import Receiver, Server
 from harness.tls import Authority
+from webhooks import set_for_database
 
 # The operating system never crashes in a test, so fsync would only cost time.
 SETTINGS = {"fsync": False, "max_prepared_transactions": 20, "log_line_prefix": "%m [%p] %b %d: "}
@@ -113,3 +114,15 @@ def make_receiver(request):
 def receiver(make_receiver):
     """An HTTP endpoint at `receiver.url` that answers 200 until told otherwise."""
     return make_receiver()
+
+
+@pytest.fixture
+def write_secret(db):
+    """Replaces a file in the database's secrets directory, in one step."""
+
+    def write(name, content):
+        path = db.server.write_file(f"{db.name}/new", content)
+        return path.replace(path.with_name(name))
+
+    set_for_database(db, "outbox_saga.secrets_directory", write("other", "").parent)
+    return write

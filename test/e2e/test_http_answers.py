@@ -8,11 +8,11 @@ import time
 import pytest
 
 from harness import Endless, Hang, Reset, Response, wait_until
+from harness.delivery import status
 from webhooks import (
     ONE_TRY,
     publish,
     relay_memory_mb,
-    status,
     subscribe,
     wait_dead,
     wait_delivered,

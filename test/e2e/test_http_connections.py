@@ -12,16 +12,9 @@ import psycopg
 import pytest
 
 from harness import Hang, wait_until
+from harness.delivery import status
 from harness.tls import Authority
-from webhooks import (
-    ONE_TRY,
-    publish,
-    set_for_database,
-    status,
-    subscribe,
-    wait_delivered,
-    wait_unavailable,
-)
+from webhooks import ONE_TRY, publish, set_for_database, subscribe, wait_delivered, wait_unavailable
 
 
 def test_certificate_is_verified_by_default(db, make_receiver):

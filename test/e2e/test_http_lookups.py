@@ -6,15 +6,8 @@ from pathlib import Path
 import pytest
 
 import peers
-from webhooks import (
-    ONE_TRY,
-    publish,
-    relay_pid,
-    set_for_database,
-    subscribe,
-    wait_delivered,
-    wait_unavailable,
-)
+from harness.delivery import relay_pid
+from webhooks import ONE_TRY, publish, set_for_database, subscribe, wait_delivered, wait_unavailable
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
 

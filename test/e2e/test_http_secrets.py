@@ -11,14 +11,13 @@ from psycopg.sql import SQL
 from standardwebhooks import Webhook
 
 from harness import Response, wait_until
+from harness.delivery import status
 from webhooks import (
     NEXT_SECRET,
     ONE_TRY,
     SECRET,
     http,
     publish,
-    set_for_database,
-    status,
     subscribe,
     wait_dead,
     wait_delivered,
@@ -27,18 +26,6 @@ from webhooks import (
 
 URL = "https://example.test"
 CERTIFICATE = "-----BEGIN CERTIFICATE-----"
-
-
-@pytest.fixture
-def write_secret(db):
-    """Replaces a file in the database's secrets directory, in one step."""
-
-    def write(name, content):
-        path = db.server.write_file(f"{db.name}/new", content)
-        return path.replace(path.with_name(name))
-
-    set_for_database(db, "outbox_saga.secrets_directory", write("other", "").parent)
-    return write
 
 
 def test_changed_files_take_effect(db, make_receiver, write_secret):

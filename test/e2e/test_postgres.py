@@ -5,9 +5,10 @@ import random
 import pytest
 
 from harness import wait_until
+from harness.delivery import status
 from harness.pgbouncer import pgbouncer
 from peers import connections, received, record_effects, subscribe
-from webhooks import ONE_TRY, publish, set_for_database, status, wait_dead, wait_delivered
+from webhooks import ONE_TRY, publish, set_for_database, wait_dead, wait_delivered
 
 
 @pytest.fixture

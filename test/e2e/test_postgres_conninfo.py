@@ -5,8 +5,9 @@ import pytest
 import trustme
 
 from harness import wait_until
+from harness.delivery import status
 from peers import received, subscribe
-from webhooks import publish, set_for_database, status, wait_delivered, wait_unavailable
+from webhooks import publish, wait_delivered, wait_unavailable
 
 PASSWORD = "swordfish42"
 
@@ -25,15 +26,6 @@ def ordinary(db):
     """A connection of a role that may subscribe, and is no superuser."""
     db.sql("""CREATE ROLE ordinary LOGIN; SELECT outbox.allow('ordinary', 'admin')""")
     return db.connect(user="ordinary")
-
-
-@pytest.fixture
-def write_secret(db):
-    def write(name, content):
-        return db.server.write_file(f"{db.name}/{name}", content)
-
-    set_for_database(db, "outbox_saga.secrets_directory", write("other", "").parent)
-    return write
 
 
 def by_tcp(far, password=PASSWORD):

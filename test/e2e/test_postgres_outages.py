@@ -6,11 +6,11 @@ import pytest
 
 import webhooks
 from harness import wait_until
+from harness.delivery import relay_pid, status
 from peers import connections, received, subscribe
 from webhooks import (
     ONE_TRY,
     publish,
-    relay_pid,
     set_for_database,
     wait_delivered,
     wait_error,
@@ -175,7 +175,7 @@ def test_idle_http_connections_make_room(make_server, make_receiver):
         far.sql("LOCK inbox.seen")
         db.sql("SELECT outbox.publish('t', '{}') FROM generate_series(1, 12)")
         waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
-        wait_until(lambda: db.one(waiting) == 12, describe=lambda: webhooks.status(db))
+        wait_until(lambda: db.one(waiting) == 12, describe=lambda: status(db))
     wait_delivered(db)
 
     publish(db, topic="web")

@@ -8,12 +8,12 @@ from psycopg import errors
 
 import peers
 from harness import Hang, Response, wait_until
+from harness.delivery import status
 from test_abilities import member
 from webhooks import (
     ONE_TRY,
     publish,
     set_for_database,
-    status,
     subscribe,
     wait_dead,
     wait_delivered,

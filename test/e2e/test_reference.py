@@ -116,3 +116,16 @@ def test_no_page_names_a_routine_or_setting_that_does_not_exist(db):
     names = re.compile(r"(?<![\w.])(?:(?:outbox|inbox|saga)\.\w+(?=\()|outbox_saga\.[a-z]\w*)")
     mentions = {(page.name, name) for page in PAGES for name in names.findall(page.read_text())}
     assert {(page, name) for page, name in mentions if name not in known} == set()
+
+
+def test_every_public_object_has_a_comment(db):
+    members = db.sql(r"""
+        SELECT o.identity, obj_description(d.objid, d.classid::regclass::name)
+        FROM pg_depend d
+        JOIN pg_extension e ON e.oid = d.refobjid AND e.extname = 'outbox_saga'
+        CROSS JOIN pg_identify_object(d.classid, d.objid, 0) o
+        WHERE d.deptype = 'e' AND o.identity !~ '^\w+\._|\[\]$'
+          AND o.type IN ('schema', 'function', 'procedure', 'view', 'type')
+          AND NOT EXISTS (SELECT FROM pg_class c WHERE c.reltype = d.objid AND c.relkind <> 'c')""")
+    assert len(members) > len(rows("Routine"))
+    assert [name for name, comment in members if not comment] == []

@@ -4,11 +4,11 @@ import subprocess
 
 import pytest
 from psycopg import errors
-from psycopg.sql import SQL, Identifier
 
 from conftest import SETTINGS, watching
 from harness import Server, wait_until
 from harness.delivery import publish, subscribe
+from test_abilities import member
 
 ODD = "it's \\ $$ $block$ %s %L \"é\"'); DROP TABLE t; --"
 YEARLY = "0 0 29 2 *"
@@ -53,15 +53,9 @@ def schedule(db, job="tick", cron=YEARLY, topic="tick", payload="{}"):
     db.sql("SELECT outbox.schedule(%s, %s, %s, %s)", [job, cron, topic, payload])
 
 
-def member(db, name):
-    db.sql(SQL("CREATE ROLE {} LOGIN").format(Identifier(name)))
-    db.sql("SELECT outbox.allow(%s, 'admin')", [name])
-    return db.connect(user=name)
-
-
 def test_jobs_run_as_their_roles_with_text_intact(db, home):
     db.sql(NAP)
-    schedule(member(db, "o'dd"), ODD, "@reboot", ODD, f'{{"n": {len(ODD)}}}')
+    schedule(member(db, "o'dd", "admin"), ODD, "@reboot", ODD, f'{{"n": {len(ODD)}}}')
     db.sql("SELECT saga.schedule('nap', '@reboot', 'nap', %s)", [{"note": ODD}])
     db.sql("SELECT outbox.schedule_maintain('@reboot')")
     assert db.sql("TABLE outbox.messages") == db.sql("TABLE saga.instances") == []
@@ -149,7 +143,7 @@ def test_read_only_transaction_removes_no_job(db, home):
 
 def test_blanket_grant_runs_nothing_in_another_database(home):
     db = home.server.create_database()
-    app = member(db, "app")
+    app = member(db, "app", "admin")
     db.sql("GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA outbox TO app")
     with pytest.raises(errors.InsufficientPrivilege):
         app.sql("""SELECT outbox._run_in_database(oid, 'SELECT 1')
@@ -157,7 +151,7 @@ def test_blanket_grant_runs_nothing_in_another_database(home):
 
 
 def test_job_is_changed_only_with_the_privileges_of_its_role(db, home):
-    ann, bob = member(db, "ann"), member(db, "bob")
+    ann, bob = member(db, "ann", "admin"), member(db, "bob", "admin")
     schedule(ann)
     with pytest.raises(errors.InsufficientPrivilege, match='belongs to role "ann"'):
         schedule(bob)
@@ -231,7 +225,7 @@ def test_without_pg_cron_the_error_says_what_is_missing(server, call):
 
 
 def test_job_that_a_security_definer_function_declares_is_its_owners(db, home):
-    member(db, "ann")
+    member(db, "ann", "admin")
     db.sql(f"""CREATE FUNCTION declare_job() RETURNS void SECURITY DEFINER
                    RETURN outbox.schedule('tick', '{YEARLY}', 'tick', '1'::json);
                ALTER FUNCTION declare_job OWNER TO ann""")

@@ -8,6 +8,7 @@ import pytest
 from psycopg.sql import SQL, Identifier, Literal
 
 from harness import wait_until
+from harness.delivery import relay_pid, status
 
 SECRET = "whsec_" + base64.b64encode(b"the first key, of 32 bytes......").decode()
 NEXT_SECRET = "whsec_" + base64.b64encode(b"the key that takes over.").decode()
@@ -35,10 +36,6 @@ def publish(db, payload=None, *, topic="greeting", key=None, attributes=None):
     return str(db.one("SELECT outbox.publish(%s, %s::jsonb, %s, %s::jsonb)", arguments))
 
 
-def status(db, name="hook"):
-    return db.dicts("SELECT * FROM outbox.status WHERE name = %s", [name])[0]
-
-
 def wait_delivered(db, name="hook"):
     wait_until(lambda: status(db, name)["backlog"] == 0, describe=lambda: status(db, name))
 
@@ -61,11 +58,6 @@ def wait_dead(db, count):
     query = "SELECT last_error FROM outbox.failures WHERE state = 'dead' ORDER BY seq"
     wait_until(lambda: len(db.column(query)) >= count, describe=lambda: status(db))
     return db.column(query)
-
-
-def relay_pid(db):
-    query = "SELECT pid FROM pg_stat_activity WHERE backend_type ~ 'relay' AND datname = %s"
-    return wait_until(lambda: db.column(query, [db.name]))[0]
 
 
 def relay_memory_mb(db):
