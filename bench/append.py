@@ -8,7 +8,7 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 
-from common import PAYLOAD, Bench, Database, Figures, Role, Row, Rows, fresh_database, progress
+from common import CASE_LIMIT, PAYLOAD, Bench, Database, Figures, Role, Row, Rows, fresh_database, progress
 from senders import HAND_OUTBOX
 
 TRANSACTIONS = 25_000  # of each method
@@ -69,6 +69,12 @@ PUBLISH = Method(
     then=f"SELECT outbox.publish('order.created', {PAYLOAD}, id::text) FROM o",
     ids="SELECT id FROM outbox.messages WHERE topic = 'order.created'",
 )
+# It takes the same arguments, and only counts the nulls among them.
+IDLE_CALL = Method(
+    "the same query, with `num_nulls` for `outbox.publish`",
+    "baseline",
+    then=PUBLISH.then.replace("outbox.publish", "num_nulls"),
+)
 PLAIN_INSERT = Method(
     "insert into an outbox table",
     "baseline",
@@ -102,7 +108,7 @@ PGQ_TRIGGER = Method(
     + "CREATE TRIGGER q AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION pgq.jsontriga('@')",
     ids=PGQ_IDS,
 )
-METHODS = [PUBLISH, PLAIN_INSERT, PGQ_INSERT, CAPTURE, PLAIN_TRIGGER, PGQ_TRIGGER]
+METHODS = [PUBLISH, IDLE_CALL, PLAIN_INSERT, PGQ_INSERT, CAPTURE, PLAIN_TRIGGER, PGQ_TRIGGER]
 
 
 def own(n: int, sql: str) -> str:
@@ -170,12 +176,12 @@ def measure(bench: Bench, db: Database, methods: list[Method]) -> list[Figures]:
 def run(bench: Bench) -> Rows:
     methods = [method for method in METHODS if bench.takes(method.name, method.role)]
     rows = {method.name: Row(method.role, []) for method in methods}
-    for _ in range(bench.rounds):
-        with fresh_database(bench.server) as db:
+    for n in range(bench.rounds):
+        with bench.attempt(f"round {n + 1}", 2 * CASE_LIMIT), fresh_database(bench.server) as db:
             base, *others = measure(bench, db, [NOTHING, *methods])
-        progress(NOTHING.name, base)
-        for method, figures in zip(methods, others, strict=True):
-            added = {name: figures[name] - base[name] for name in base}
-            rows[method.name].runs.append(added)
-            progress(method.name, added)
-    return rows
+            progress(NOTHING.name, base)
+            for method, figures in zip(methods, others, strict=True):
+                added = {name: figures[name] - base[name] for name in base}
+                rows[method.name].runs.append(added)
+                progress(method.name, added)
+    return {name: row for name, row in rows.items() if row.runs}

@@ -26,7 +26,7 @@ from common import (
 )
 from devcluster.brokers import Kafka, RabbitMQ
 from machine import busy_seconds
-from relay import commit_backlog, send_slowly
+from relay import RUN_UP, commit_backlog, send_singly
 from senders import DEBEZIUM, PUBLISH, Sender
 
 PARTITIONS = 4
@@ -132,8 +132,11 @@ def hand_over(
         def trial(size: int) -> Figures:
             figures = drain(db, sender, route, size)
             count = max(16, size // THINNING)
+            send_singly(db, sender, RUN_UP * count, spacing=0)
+            consume(route, RUN_UP * count)
+
             consumer = pool.submit(consume, route, count)
-            departures = send_slowly(db, sender, count)
+            departures = send_singly(db, sender, count)
             arrivals = consumer.result()
             return figures | percentiles([1e3 * (arrivals[k] - at) for k, at in departures.items()])
 

@@ -71,13 +71,14 @@ class Panel:
 
 CALLS = [method.name for method in append.METHODS if method.then]
 TRIGGERS = [method.name for method in append.METHODS if not method.then]
+NO_CALLS = [*TRIGGERS, append.IDLE_CALL.name]
 
 PANELS = [
     Panel(POST, "relay", "messages/s", "messages a second", [BATCHES, *NO_POST]),
     Panel("Commit to arrival", "latency", "p50 ms", "median milliseconds"),
     Panel("Writers and relay together", "sustained", "messages/s", "messages a second"),
     Panel("Handled in the database", "handler", "messages/s", "messages a second"),
-    Panel("Publishing a message", "append", "µs a transaction", "µs added to a write", TRIGGERS),
+    Panel("Publishing a message", "append", "µs a transaction", "µs added to a write", NO_CALLS),
     Panel("Capturing a row", "append", "µs a transaction", "µs added to a write", CALLS),
     Panel("A saga of six local steps", "saga-local", "sagas/s", "sagas a second"),
     Panel("A saga of six steps over HTTP", "saga-http", "sagas/s", "sagas a second"),

@@ -3,11 +3,13 @@
 import contextlib
 import itertools
 import json
+import signal
 import statistics
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import psycopg
@@ -31,6 +33,9 @@ OURS = "outbox_saga"
 
 # A case may wait this many seconds for its work to be done.
 PATIENCE = 300
+
+# One run of a case, which takes a few seconds, is given up after so many.
+CASE_LIMIT = 100
 
 # A baseline is written by hand; a product is installed.
 Role = Literal["ours", "baseline", "product"]
@@ -110,6 +115,26 @@ class Bench:
     # Names of the only cases to run, or parts of their names.
     wanted: Sequence[str] = ()
     logical_wal: bool = False
+    failures: list[str] = field(default_factory=list)
+
+    @contextlib.contextmanager
+    def attempt(self, what: str, seconds: float = CASE_LIMIT) -> Iterator[None]:
+        """Notes a failure and goes on.  An attempt with others inside must have 0: no limit."""
+
+        def give_up(*_: object) -> None:
+            raise RuntimeError("out of time")
+
+        signal.signal(signal.SIGALRM, give_up)
+        # It rings again, since clearing up may hang as well.
+        signal.setitimer(signal.ITIMER_REAL, seconds * max(1, self.scale), 10)
+        try:
+            yield
+        except Exception:
+            self.failures.append(what)
+            print(f"  FAILED: {what}", traceback.format_exc(), sep="\n", file=sys.stderr)
+            print(self.server.log_tail(lines=10), file=sys.stderr)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
     def scaled(self, size: float, least: int = 16) -> int:
         return max(least, round(size * self.scale))
@@ -129,16 +154,21 @@ class Bench:
         """Runs the cases in turn, round after round, so that a slow minute hits them all."""
         cases = [case for case in cases if self.takes(case.name, case.role)]
         rows = {case.name: Row(case.role, []) for case in cases}
-        for _, case in itertools.product(range(self.rounds), cases):
-            start = time.monotonic()
-            self.set_wal_level(case.logical_wal)
-            with fresh_database(self.server) as db, case.open(db) as trial:
-                trial(self.scaled(case.size * case.warm_up))
-                figures = trial(self.scaled(case.size))
-            rows[case.name].runs.append(figures)
-            progress(f"{case.name}, in {time.monotonic() - start:.0f} s", figures)
-        self.set_wal_level(False)
-        return rows
+        too_slow = set()
+        for n, case in itertools.product(range(self.rounds), cases):
+            if case.name in too_slow:
+                continue
+            start, failures = time.monotonic(), len(self.failures)
+            with self.attempt(f"{case.name}, in round {n + 1}"):
+                self.set_wal_level(case.logical_wal)
+                with fresh_database(self.server) as db, case.open(db) as trial:
+                    trial(self.scaled(case.size * case.warm_up))
+                    figures = trial(self.scaled(case.size))
+                rows[case.name].runs.append(figures)
+                progress(f"{case.name}, in {time.monotonic() - start:.0f} s", figures)
+            if len(self.failures) > failures and time.monotonic() - start > CASE_LIMIT:
+                too_slow.add(case.name)
+        return {name: row for name, row in rows.items() if row.runs}
 
 
 @contextlib.contextmanager
@@ -149,6 +179,8 @@ def connect(server: Server, name: str) -> Iterator[Database]:
 
 @contextlib.contextmanager
 def fresh_database(server: Server, name: str = "bench") -> Iterator[Database]:
+    # A case that failed may have left it behind.
+    server.psql(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
     server.psql(f"CREATE DATABASE {name}")
     try:
         with connect(server, name) as db:

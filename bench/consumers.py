@@ -57,22 +57,22 @@ def notify(db: Database) -> Iterator[Trial]:
     """psql is the listener, since Python could not keep up.  It hears between statements."""
     db.sql("SELECT outbox.subscribe('s', '*', outbox.notify('orders'))")
     heard = db.server.directory / f"{db.name}.heard"
-    script = ["LISTEN orders", "SELECT outbox.resume('s')", "SELECT outbox.wait('s', '5 min')"]
+    clock = "SELECT 'clock ' || extract(epoch FROM clock_timestamp())"
+    script = ["LISTEN orders", clock, "SELECT outbox.resume('s')", "SELECT outbox.wait('s', '5 min')"]
     # To hear its own, it has to hear all that were committed before.
-    script += ["NOTIFY orders"]
-    command = ["psql", "-Xq", *(f"-c{statement}" for statement in script)]
+    script += ["NOTIFY orders", clock]
+    command = ["psql", "-XAtq", *(f"-c{statement}" for statement in script)]
 
     def trial(count: int) -> Figures:
         db.sql("SELECT outbox.pause('s')")
         commit_backlog(db, ours(), count)
         with heard.open("w") as output:
-            start = time.perf_counter()
             environment = db.server.client_environment(db.name)
             subprocess.run(command, env=environment, stdout=output, check=True)
-            seconds = time.perf_counter() - start
-        ids = set(re.findall(r'"id": ?"([^"]+)"', heard.read_text()))
-        check("different ids heard", len(ids), count)
-        return {"messages/s": count / seconds}
+        text = heard.read_text()
+        check("different ids heard", len(set(re.findall(r'"id": ?"([^"]+)"', text))), count)
+        start, end = map(float, re.findall(r"^clock (\S+)$", text, re.MULTILINE))
+        return {"messages/s": count / (end - start)}
 
     yield trial
 

@@ -5,10 +5,12 @@ A run that is quick, scaled or narrowed to some cases is a trial, and writes to 
 
 import argparse
 import sys
+import time
+import traceback
 
 import machine
 import report
-from common import Bench, check
+from common import Bench, Rows
 from devcluster import ROOT, Installation, Server
 from parts import PARTS
 
@@ -37,6 +39,17 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def run_part(name: str, installation: Installation, arguments: argparse.Namespace) -> report.Result:
+    part = PARTS[name]
+    with Server(installation, {**SETTINGS, **part.settings}) as server:
+        about = machine.describe(server, arguments.quick) | {"rounds": str(arguments.rounds)}
+        bench = Bench(server, arguments.rounds, arguments.scale, arguments.quick, arguments.case)
+        rows: Rows = {}
+        with bench.attempt("the whole part", part.limit):
+            rows = part.run(bench)
+        return report.Result(about, rows, bench.failures + server.crashes())
+
+
 def main() -> None:
     arguments = parse_arguments()
     trial = arguments.quick or arguments.case or arguments.scale != 1
@@ -47,21 +60,22 @@ def main() -> None:
 
     usual = [name for name, part in PARTS.items() if not (arguments.quick and part.long)]
     names = arguments.only or usual
+    fresh: report.Results = {}
     with Installation() as installation:
         for name in names:
             print(f"{name}:", file=sys.stderr)
-            with Server(installation, {**SETTINGS, **PARTS[name].settings}) as server:
-                rounds, scale = arguments.rounds, arguments.scale
-                bench = Bench(server, rounds, scale, arguments.quick, arguments.case)
-                rows = PARTS[name].run(bench)
-                check("crashes", server.crashes(), [])
-                about = machine.describe(server, arguments.quick)
-            results = report.load(directory)
-            results[name] = report.Result(about | {"rounds": str(rounds)}, rows)
-            report.save(directory, results)
-            print(f"\n{report.table(name, results[name])}\n", flush=True)
-    print(report.targets({name: results[name] for name in names}))
+            start = time.monotonic()
+            try:
+                fresh[name] = run_part(name, installation, arguments)
+                report.save(directory, report.load(directory) | fresh)
+                print(f"\n{report.table(name, fresh[name])}\n", flush=True)
+            except Exception:
+                traceback.print_exc()
+            print(f"{name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
+    print(report.targets(fresh))
     print(f"\nWritten to {directory.relative_to(ROOT)}/performance.md, .json and .svg")
+    if failed := [name for name in names if name not in fresh or fresh[name].failures]:
+        sys.exit(f"There were failures in: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ class Part:
     run: Callable[[Bench], Rows]
     long: bool = False
     settings: Settings = field(default_factory=dict)
+    # In seconds, for a part that sets no limit on each of its cases.
+    limit: float = 0
 
 
 def compare(cases: Sequence[Case]) -> Callable[[Bench], Rows]:
@@ -40,5 +42,5 @@ PARTS = {
     "saga-local": Part("Six local steps", compare(sagas.LOCAL)),
     "saga-http": Part("Six steps over HTTP", compare(sagas.OVER_HTTP)),
     "snapshot": Part("Under an old snapshot", snapshot.run, long=True),
-    "wide": Part("At other sizes", wide.run, long=True, settings=wide_calls.SETTINGS),
+    "wide": Part("At other sizes", wide.run, long=True, settings=wide_calls.SETTINGS, limit=900),
 }

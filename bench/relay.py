@@ -17,6 +17,10 @@ BATCHES = "HTTP in batches of 100"
 SPACING = 0.01
 WRITERS = 8
 
+# So many small transactions go first for each that is timed.  JIT compilers need more of them than
+# a few seconds at that pace would give.
+RUN_UP = 5
+
 
 def commit_backlog(db: Database, sender: Sender, count: int) -> None:
     """In one transaction, so that a sender that is running and warm finds it all at once."""
@@ -64,7 +68,7 @@ def drain_in_batches(db: Database) -> Iterator[Trial]:
         yield trial
 
 
-def send_slowly(db: Database, sender: Sender, count: int) -> dict[str, float]:
+def send_singly(db: Database, sender: Sender, count: int, spacing: float = SPACING) -> dict[str, float]:
     """Returns each id, and the time.perf_counter() from before its statement was sent."""
     wake = f", {sender.wake}" if sender.wake else ""
     statement = f"WITH m AS ({sender.enqueue('(SELECT $1) o(id)')}) SELECT id::text{wake} FROM m"
@@ -72,7 +76,7 @@ def send_slowly(db: Database, sender: Sender, count: int) -> dict[str, float]:
     departures = {}
     start = time.perf_counter() + 0.2
     for n in range(count):
-        time.sleep(max(0, start + n * SPACING - time.perf_counter()))
+        time.sleep(max(0, start + n * spacing - time.perf_counter()))
         at = time.perf_counter()
         departures[db.one(f"EXECUTE send({n})")] = at
     db.sql("DEALLOCATE send")
@@ -85,12 +89,10 @@ def latency(sender: Sender, db: Database) -> Iterator[Trial]:
     with stopwatch() as receiver, sender.start(db, receiver.url):
 
         def trial(count: int) -> Figures:
-            # JIT compilers need more than a few seconds at this pace would give them.
-            for n in range(5 * count):
-                db.sql(f"EXECUTE send({n})")
-            receiver.arrivals(5 * count)
+            send_singly(db, sender, RUN_UP * count, spacing=0)
+            receiver.arrivals(RUN_UP * count)
 
-            departures = send_slowly(db, sender, count)
+            departures = send_singly(db, sender, count)
             arrivals = receiver.arrivals(count)
             return percentiles([1e3 * (arrivals[key] - at) for key, at in departures.items()])
 

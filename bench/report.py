@@ -24,6 +24,7 @@ NOT_MEASURED = "Not measured."
 class Result:
     about: dict[str, str]
     rows: Rows
+    failures: list[str]
 
 
 Results = dict[str, Result]
@@ -33,7 +34,11 @@ def load(directory: Path) -> Results:
     path = directory / "performance.json"
     stored = json.loads(path.read_text()) if path.exists() else {}
     return {
-        part: Result(result["about"], {name: Row(**row) for name, row in result["rows"].items()})
+        part: Result(
+            result["about"],
+            {name: Row(**row) for name, row in result["rows"].items()},
+            result.get("failures", []),
+        )
         for part, result in stored.items()
     }
 
@@ -53,16 +58,19 @@ def table(part: str, result: Result) -> str:
         bold = row.role == "ours" if mixed else figures.get(EXCESS, 0) > TOLERATED
         cells = [name, *(number(figures[c]) if c in figures else "" for c in columns)]
         lines.append([f"**{cell}**" if bold and cell else cell for cell in cells])
-    return markdown([PARTS[part].title, *columns], "l" + "r" * len(columns), lines)
+    text = markdown([PARTS[part].title, *columns], "l" + "r" * len(columns), lines)
+    return f"{text}\n\n**Failed:** {'; '.join(result.failures)}." if result.failures else text
 
 
 def targets(results: Results) -> str:
     lines = []
     for target in TARGETS:
-        with contextlib.suppress(LookupError):
+        with contextlib.suppress(LookupError, ZeroDivisionError):
             rows = results[target.part].rows
             aim = f"≥ {target.at_least:.2g}" if target.at_least else f"≤ {target.at_most:.2g}"
             verdict = "met" if target.met(rows) else "**missed**"
+            if results[target.part].failures:
+                verdict += ", in a part with failures"
             lines.append([target.work, target.against, aim, number(target.measure(rows)), verdict])
     head = ["Work", "As a multiple of", "Target", "Measured", ""]
     return markdown(head, "llrrl", lines) if lines else ""
@@ -82,9 +90,8 @@ def machine(results: Results) -> str:
 
 def save(directory: Path, results: Results) -> None:
     results = {part: results[part] for part in PARTS if part in results}
-    texts = {part: table(part, result) for part, result in results.items()}
-    texts |= {"targets": targets(results), "machine": machine(results)}
     directory.mkdir(parents=True, exist_ok=True)
+    texts = {}
 
     if results:
         data = {part: asdict(result) for part, result in results.items()}
@@ -96,6 +103,8 @@ def save(directory: Path, results: Results) -> None:
         (directory / "performance.svg").write_text(drawing, encoding="utf-8")
         texts["chart"] = "![The tables below, as bars](performance.svg)"
 
+    texts |= {part: table(part, result) for part, result in results.items()}
+    texts |= {"targets": targets(results), "machine": machine(results)}
     page = PAGE.read_text(encoding="utf-8")
     page = PLACE.sub(lambda m: f"{m[1]}{texts.get(m[2]) or NOT_MEASURED}\n{m[3]}", page)
     (directory / PAGE.name).write_text(page, encoding="utf-8")

@@ -18,7 +18,7 @@ from common import (
     wait_until,
 )
 from nginx import nginx
-from senders import node
+from senders import RELAXED, node
 
 STEPS = 6
 DBOS = "DBOS"
@@ -85,10 +85,11 @@ def ours(db: Database, url: str) -> Iterator[Engine]:
         last = db.one(f"""WITH s AS (INSERT INTO started SELECT {start_sagas} FROM {numbers(count)}
                                      RETURNING id) SELECT (array_agg(id))[{count}] FROM s""")
         db.expect(f"SELECT saga.wait('{last}', '5 min')", "completed")
-        # Looking at them all takes a while, so their own record says when they ended.
+        durable = db.one("SELECT clock_timestamp()")
+        # Looking at them all takes a while, so their own record says if any ended later.
         done = "FROM started JOIN saga.instances USING (id) WHERE status = 'completed'"
         wait_until(lambda: db.one(f"SELECT count(*) {done}") == count, "the sagas to complete")
-        end = db.one(f"SELECT max(updated_at) {done}")
+        end = max(durable, db.one(f"SELECT max(updated_at) {done}"))
         db.sql("DROP TABLE started")
         return [(end - start).total_seconds()]
 
@@ -97,7 +98,8 @@ def ours(db: Database, url: str) -> Iterator[Engine]:
 
 @contextlib.contextmanager
 def dbos(db: Database, url: str) -> Iterator[Engine]:
-    with node(db, "dbos.js", RECEIVER=url) as process:
+    # Our executors do not wait for the flush between local steps, but a command waits for it.
+    with node(db, "dbos.js", RECEIVER=url, PGOPTIONS="" if url else RELAXED) as process:
 
         def run(count: int, singly: bool) -> list[float]:
             assert process.stdin and process.stdout

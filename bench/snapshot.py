@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import consumers
 import relay
@@ -13,6 +13,8 @@ from common import Bench, Case, Row, Rows, Trial, fresh_database, progress
 SECONDS = 300
 # Small transactions leave the most dead rows behind.
 TRICKLE = 8
+# The seconds that the last burst may take.
+GRACE = 30
 
 CASES = {
     "HTTP, one POST each": relay.ONE_POST[0],
@@ -43,31 +45,37 @@ def age(trial: Trial, until: float) -> int:
 def run(bench: Bench) -> Rows:
     """Each case has a database and a snapshot of its own.  They age together."""
     cases = {name: case for name, case in CASES.items() if bench.takes(name, case.role)}
-    with contextlib.ExitStack() as stack:
+    rows = {}
+    with bench.attempt("the whole part", 0), contextlib.ExitStack() as stack:
         trials, before = {}, {}
         for n, (name, case) in enumerate(cases.items()):
-            db = stack.enter_context(fresh_database(bench.server, f"bench_{n}"))
-            trials[name] = trial = stack.enter_context(case.open(db))
-            trial(bench.scaled(case.size * case.warm_up))
-            before[name] = rate(bench, case, trial)
-            progress(name, {"a second before": before[name]})
-            stack.enter_context(db.session()).sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+            with bench.attempt(f"{name}, before"):
+                db = stack.enter_context(fresh_database(bench.server, f"bench_{n}"))
+                trial = stack.enter_context(case.open(db))
+                trial(bench.scaled(case.size * case.warm_up))
+                before[name] = rate(bench, case, trial)
+                progress(name, {"a second before": before[name]})
+                holder = stack.enter_context(db.session())
+                holder.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+                trials[name] = trial
 
         until = time.monotonic() + SECONDS * bench.scale
-        with ThreadPoolExecutor(len(CASES)) as threads:
-            ageing = {name: threads.submit(age, trial, until) for name, trial in trials.items()}
+        threads = ThreadPoolExecutor(len(CASES))
+        ageing = {name: threads.submit(age, trial, until) for name, trial in trials.items()}
+        wait(ageing.values(), SECONDS * bench.scale + GRACE)
+        threads.shutdown(wait=False)
         bench.server.psql("CHECKPOINT")
 
-        rows = {}
-        for name, case in cases.items():
-            bursts = ageing[name].result()
-            after = rate(bench, case, trials[name])
-            figures = {
-                "a second before": before[name],
-                "a second after": after,
-                "% kept": 100 * after / before[name],
-                f"bursts of {TRICKLE} between": bursts,
-            }
-            rows[name] = Row("ours", [figures])
-            progress(name, figures)
-        return rows
+        for name, trial in trials.items():
+            with bench.attempt(f"{name}, under the snapshot"):
+                bursts = ageing[name].result(timeout=0)
+                after = rate(bench, cases[name], trial)
+                figures = {
+                    "a second before": before[name],
+                    "a second after": after,
+                    "% kept": 100 * after / before[name],
+                    f"bursts of {TRICKLE} between": bursts,
+                }
+                rows[name] = Row("ours", [figures])
+                progress(name, figures)
+    return rows

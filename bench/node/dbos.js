@@ -8,7 +8,7 @@ const STEPS = 6;
 const { PGUSER, PGPASSWORD, PGHOST, PGPORT, PGDATABASE, RECEIVER } = process.env;
 
 // A plain step, which is faster than a data source's transaction but may run twice.  Its commit
-// need not wait, since the checkpoint that follows flushes the same WAL.
+// need not wait, since the checkpoint that follows is later in the same WAL.
 const pool = new Pool({ max: 16, options: "-c synchronous_commit=off" });
 const write = (data) => pool.query({ name: "step", text: "SELECT step($1)", values: [data] });
 const post = RECEIVER && require("./post");
