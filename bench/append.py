@@ -8,7 +8,18 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 
-from common import CASE_LIMIT, PAYLOAD, Bench, Database, Figures, Role, Row, Rows, fresh_database, progress
+from common import (
+    CASE_LIMIT,
+    PAYLOAD,
+    Bench,
+    Database,
+    Figures,
+    Role,
+    Row,
+    Rows,
+    fresh_database,
+    progress,
+)
 from senders import HAND_OUTBOX
 
 TRANSACTIONS = 25_000  # of each method

@@ -58,7 +58,12 @@ def notify(db: Database) -> Iterator[Trial]:
     db.sql("SELECT outbox.subscribe('s', '*', outbox.notify('orders'))")
     heard = db.server.directory / f"{db.name}.heard"
     clock = "SELECT 'clock ' || extract(epoch FROM clock_timestamp())"
-    script = ["LISTEN orders", clock, "SELECT outbox.resume('s')", "SELECT outbox.wait('s', '5 min')"]
+    script = [
+        "LISTEN orders",
+        clock,
+        "SELECT outbox.resume('s')",
+        "SELECT outbox.wait('s', '5 min')",
+    ]
     # To hear its own, it has to hear all that were committed before.
     script += ["NOTIFY orders", clock]
     command = ["psql", "-XAtq", *(f"-c{statement}" for statement in script)]

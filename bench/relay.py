@@ -68,7 +68,9 @@ def drain_in_batches(db: Database) -> Iterator[Trial]:
         yield trial
 
 
-def send_singly(db: Database, sender: Sender, count: int, spacing: float = SPACING) -> dict[str, float]:
+def send_singly(
+    db: Database, sender: Sender, count: int, spacing: float = SPACING
+) -> dict[str, float]:
     """Returns each id, and the time.perf_counter() from before its statement was sent."""
     wake = f", {sender.wake}" if sender.wake else ""
     statement = f"WITH m AS ({sender.enqueue('(SELECT $1) o(id)')}) SELECT id::text{wake} FROM m"

@@ -30,6 +30,7 @@ CASES = {
 
 def rate(bench: Bench, case: Case, trial: Trial) -> float:
     """A case's first figure is its rate."""
+    trial(bench.scaled(case.size * case.warm_up))
     runs = [trial(bench.scaled(case.size / 2)) for _ in range(bench.rounds)]
     return statistics.median(next(iter(figures.values())) for figures in runs)
 
@@ -52,7 +53,6 @@ def run(bench: Bench) -> Rows:
             with bench.attempt(f"{name}, before"):
                 db = stack.enter_context(fresh_database(bench.server, f"bench_{n}"))
                 trial = stack.enter_context(case.open(db))
-                trial(bench.scaled(case.size * case.warm_up))
                 before[name] = rate(bench, case, trial)
                 progress(name, {"a second before": before[name]})
                 holder = stack.enter_context(db.session())
