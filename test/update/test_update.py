@@ -38,10 +38,12 @@ def install(server, version):
 
 
 def fill_the_other_tables(db, kitchen, diner):
-    """A saga that ended by a refusal, a signal that came early, and a sealed part of the log."""
+    """A refused command, a signal that came early, a hot lock and a sealed part of the log."""
     diner.answer = kitchen.answer
     db.sql("SELECT saga.participant('diner', outbox.http(%s))", [diner.url])
     db.sql("""
+        CREATE PROCEDURE idle(jsonb) LANGUAGE sql AS '';
+        SELECT saga.define('idle', ARRAY[saga.step('idle', saga.call('idle'))]);
         SELECT saga.serve('diner.cook', 'cook');
         SELECT saga.define('dine', ARRAY[saga.step('cook', saga.command('diner', 'cook'))]);
         SELECT saga.define('rest', ARRAY[
@@ -50,6 +52,7 @@ def fill_the_other_tables(db, kitchen, diner):
     refused = db.one("SELECT saga.start('dine', %s)", [{"refuse": True}])
     assert db.one("SELECT saga.wait(%s)", [refused]) == "compensated"
     assert db.one("SELECT saga.signal(saga.start('rest', '{}'), 'go')")
+    db.sql("SELECT saga.run(saga.start('idle', locks => '{hot}')) FROM generate_series(1, 40)")
 
     hurried = db.connect(options="-c outbox_saga.log_retention=0")
     wait_until(lambda: hurried.sql("CALL outbox.maintain()") or db.sql("TABLE outbox.segment"))
