@@ -7,6 +7,7 @@
 #include "access/xact.h"
 #include "utils/resowner.h"
 
+#include "common/error.h"
 #include "common/subtransaction.h"
 
 ErrorData *
@@ -25,9 +26,7 @@ subtransaction_try(void (*work)(void *arg), void *arg)
 	}
 	PG_CATCH();
 	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
+		error = error_catch(context);
 		RollbackAndReleaseCurrentSubTransaction();
 	}
 	PG_END_TRY();

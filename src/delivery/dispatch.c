@@ -7,6 +7,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "common/error.h"
 #include "delivery/address.h"
 #include "delivery/dispatch.h"
 #include "worker/worker.h"
@@ -40,9 +41,7 @@ send_flight(Destination *destination, Shipment *shipment)
 	{
 		Answer answer = {.outcome = OUTCOME_FAILED};
 
-		MemoryContextSwitchTo(context);
-		answer.error = CopyErrorData()->message;
-		FlushErrorState();
+		answer.error = error_catch(context)->message;
 		finish_flight(shipment, &answer);
 	}
 	PG_END_TRY();

@@ -11,6 +11,7 @@
 #include "utils/timestamp.h"
 
 #include "common/backoff.h"
+#include "common/error.h"
 #include "common/json.h"
 #include "destination/request.h"
 
@@ -90,9 +91,7 @@ refresh_secrets(Http *http)
 	}
 	PG_CATCH();
 	{
-		MemoryContextSwitchTo(caller);
-		error = CopyErrorData()->message;
-		FlushErrorState();
+		error = error_catch(caller)->message;
 	}
 	PG_END_TRY();
 	return error;

@@ -11,6 +11,7 @@
 #include "utils/timestamp.h"
 
 #include "common/backoff.h"
+#include "common/error.h"
 #include "destination/declarer.h"
 #include "destination/postgres_call.h"
 #include "destination/postgres_dial.h"
@@ -219,9 +220,7 @@ postgres_send(Destination *destination, Shipment *shipment)
 		/* What is wrong with a secret is not the messages' fault. */
 		Answer answer = {.outcome = OUTCOME_UNAVAILABLE};
 
-		MemoryContextSwitchTo(caller);
-		answer.error = CopyErrorData()->message;
-		FlushErrorState();
+		answer.error = error_catch(caller)->message;
 		shipment->finish(shipment, &answer);
 	}
 	PG_END_TRY();

@@ -10,6 +10,7 @@
 #include "utils/timestamp.h"
 
 #include "common/arguments.h"
+#include "common/error.h"
 #include "inbox/cloudevent.h"
 #include "inbox/echo.h"
 #include "inbox/receive.h"
@@ -90,11 +91,8 @@ add_array(Batch *batch, JsonbContainer *array)
 	}
 	PG_CATCH();
 	{
-		ErrorData *error;
+		ErrorData *error = error_catch(caller);
 
-		MemoryContextSwitchTo(caller);
-		error = CopyErrorData();
-		FlushErrorState();
 		if (error->sqlerrcode != ERRCODE_QUERY_CANCELED)
 			error->message =
 				psprintf("event at index %d: %s", list_length(batch->messages), error->message);

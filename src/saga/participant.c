@@ -10,6 +10,7 @@
 #include "mb/pg_wchar.h"
 #include "utils/numeric.h"
 
+#include "common/error.h"
 #include "common/json.h"
 #include "delivery/address.h"
 #include "destination/redact.h"
@@ -179,9 +180,7 @@ try_reply(const Subscription *participant, Answer *answer, Note *note)
 	}
 	PG_CATCH();
 	{
-		MemoryContextSwitchTo(context);
-		*answer = (Answer){.outcome = OUTCOME_FAILED, .error = CopyErrorData()->message};
-		FlushErrorState();
+		*answer = (Answer){.outcome = OUTCOME_FAILED, .error = error_catch(context)->message};
 	}
 	PG_END_TRY();
 	return replied;

@@ -24,6 +24,7 @@
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 
+#include "common/error.h"
 #include "common/json.h"
 #include "worker/invoke.h"
 
@@ -256,11 +257,8 @@ invoke_check_deferred(void)
 	}
 	PG_CATCH();
 	{
-		ErrorData *error;
+		ErrorData *error = error_catch(context);
 
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
 		RollbackAndReleaseCurrentSubTransaction();
 		MemoryContextSwitchTo(context);
 		CurrentResourceOwner = owner;

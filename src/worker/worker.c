@@ -24,6 +24,7 @@
 
 #include "common/backoff.h"
 #include "common/catalog.h"
+#include "common/error.h"
 #include "worker/board.h"
 #include "worker/halt.h"
 #include "worker/routine.h"
@@ -297,9 +298,7 @@ worker_abort(MemoryContext context)
 	ErrorData *error;
 
 	HOLD_INTERRUPTS();
-	MemoryContextSwitchTo(context);
-	error = CopyErrorData();
-	FlushErrorState();
+	error = error_catch(context);
 	AbortOutOfAnyTransaction();
 	MemoryContextSwitchTo(context);
 	RESUME_INTERRUPTS();

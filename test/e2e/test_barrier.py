@@ -12,8 +12,9 @@ import pytest
 from psycopg import errors
 
 from harness import wait_until
+from logs import WalWriterStopped
 from test_copies import restore
-from test_log_durability import WalWriterStopped, replicated, wait_for_standby_wait  # noqa: F401
+from test_log_durability import replicated, wait_for_standby_wait  # noqa: F401
 
 SAGA = "0194f000-0000-7000-8000-000000000001"
 NOTHING_TO_UNDO = {"ok": True, "data": None}
