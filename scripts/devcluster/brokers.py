@@ -115,6 +115,8 @@ class Kafka(Broker):
         if self.has_tls:
             listeners += f",SASL_SSL://{HOST}:{self.tls_port}"
             secure = {
+                "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+                "allow.everyone.if.no.acl.found": "true",
                 "ssl.keystore.type": "PEM",
                 "ssl.keystore.location": self.identity_file,
                 "ssl.truststore.type": "PEM",

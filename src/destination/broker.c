@@ -13,8 +13,6 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -331,11 +329,12 @@ take_verdict(Broker *broker, const Record *record, TimestampTz now)
 {
 	Consignment *consignment = record->consignment;
 	bool is_culprit = record->verdict == VERDICT_SUSPECT && broker->is_sifting;
+	bool ends_line = record->verdict == VERDICT_SUSPECT || record->verdict == VERDICT_FATAL;
 
 	consignment->outstanding--;
 	if (record->verdict == VERDICT_ACCEPTED && record->index == consignment->accepted)
 		consignment->accepted++;
-	else if (record->verdict == VERDICT_REFUSED || is_culprit)
+	else if (record->verdict == VERDICT_REFUSED || record->verdict == VERDICT_FATAL || is_culprit)
 		note_failure(broker, consignment, record->index,
 					 setup_quote(broker->setup, record->error ? record->error : "out of memory"));
 	else if (record->verdict == VERDICT_SUSPECT)
@@ -346,9 +345,9 @@ take_verdict(Broker *broker, const Record *record, TimestampTz now)
 	if (is_culprit)
 		acquit_all(broker);
 
-	/* After a suspect, the end of the line deals with it. */
-	broker->has_refused |= record->verdict == VERDICT_SUSPECT;
-	if (consignment->outstanding > 0 || record->verdict == VERDICT_SUSPECT)
+	/* The end of the line deals with what it leaves. */
+	broker->has_refused |= ends_line;
+	if (consignment->outstanding > 0 || ends_line)
 		return;
 	if (broker->is_sifting && !finish_if_decided(consignment))
 		move_to(&broker->waiting, consignment);
@@ -450,8 +449,7 @@ broker_open(const Brand *brand, JsonbContainer *options)
 		(Destination){.concurrency = CONCURRENCY, .batch_size = brand->run, .takes_runs = true};
 	broker->brand = brand;
 	broker->options = options;
-	broker->timeout =
-		MILLISECONDS(rint(1000 * destination_number(options, "timeout", 0.001, SECS_PER_DAY)));
+	broker->timeout = MILLISECONDS(destination_timeout(options));
 	broker->context = CurrentMemoryContext;
 	broker->scratch =
 		AllocSetContextCreate(broker->context, "outbox_saga record", ALLOCSET_DEFAULT_SIZES);

@@ -9,7 +9,7 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
         'settings', coalesce(options, '{}') || jsonb_build_object('brokers', trimmed),
         'topic', btrim(topic), 'format', lower(btrim(format) COLLATE "C"),
         'timeout', extract(epoch FROM timeout), 'label', trimmed)))
-    FROM btrim(brokers, E' \t\r\n') trimmed
+    FROM btrim(regexp_replace(brokers, '[[:space:],]+', ',', 'g'), ',') trimmed
 $$;
 COMMENT ON FUNCTION outbox.kafka IS
     'A destination: produce each message to a Kafka topic, under its key. "options" are librdkafka''s.';

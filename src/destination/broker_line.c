@@ -13,7 +13,6 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "port/atomics.h"
 #include "storage/fd.h"
 #include "storage/ipc.h"
 
@@ -50,7 +49,6 @@ struct Line
 	char complaint[DRIVER_ERROR_BYTES];
 };
 
-static pg_atomic_uint32 nthreads;
 static int exit_code;
 
 static void
@@ -220,7 +218,6 @@ run_thread(void *arg)
 	line->driver->run(&line->port);
 	port_end(&line->port);
 	let_go(line);
-	pg_atomic_fetch_sub_u32(&nthreads, 1);
 	return NULL;
 }
 
@@ -233,14 +230,15 @@ exit_at_once(void)
 
 /*
  * exit() has OpenSSL free what a thread may be using, and that thread's crash
- * would restart the server.  The handler that is registered last runs first, and
- * by then PostgreSQL has done all of its own cleaning up.
+ * would restart the server.  Even one that has returned may still be in OpenSSL's
+ * destructors.  The handler that is registered last runs first, and by then
+ * PostgreSQL has done all of its own cleaning up.
  */
 static void
 skip_library_cleanup(int code, Datum arg)
 {
 	exit_code = code;
-	if (pg_atomic_read_u32(&nthreads) > 0 && code >= 0)
+	if (code >= 0)
 		(void) atexit(exit_at_once);
 }
 
@@ -256,17 +254,13 @@ start_thread(Line *line)
 
 	if (!is_prepared)
 	{
-		pg_atomic_init_u32(&nthreads, 0);
 		on_proc_exit(skip_library_cleanup, 0);
 		is_prepared = true;
 	}
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &usual);
 	if ((failure = pthread_create(&thread, NULL, run_thread, line)) == 0)
-	{
-		pg_atomic_fetch_add_u32(&nthreads, 1);
 		pthread_detach(thread);
-	}
 	pthread_sigmask(SIG_SETMASK, &usual, NULL);
 	return failure;
 }

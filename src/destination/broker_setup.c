@@ -145,7 +145,8 @@ setup_create(const Brand *brand, JsonbContainer *options, bool dry_run)
 	setup->denied_networks = pstrdup(settings_denied_networks);
 	secrets_write_all(&setup->secrets, &setup->sensitive);
 
-	if ((hint = setup->driver->check(setup->settings, error)) != NULL)
+	if ((hint = setup->driver->check(setup->settings, template_sample(setup->route), error)) !=
+		NULL)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("%s", setup_quote(setup, error)), errhint("%s", hint));
 	return setup;

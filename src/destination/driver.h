@@ -16,6 +16,7 @@
 #include "common/slice.h"
 
 #define DRIVER_ERROR_BYTES 512
+#define DRIVER_PEM_HINT "Give the PEM text, or ${name} for a file in outbox_saga.secrets_directory."
 
 /* Lists of these end with one that has no name. */
 typedef struct Setting
@@ -34,6 +35,7 @@ typedef enum Verdict
 {
 	VERDICT_ACCEPTED,
 	VERDICT_REFUSED,
+	VERDICT_FATAL,	 /* refused, and the line must end */
 	VERDICT_SUSPECT, /* it was refused, or another that travelled with it; the line must end */
 	VERDICT_SKIPPED, /* it follows one that was refused */
 } Verdict;
@@ -94,8 +96,12 @@ typedef struct Driver
 {
 	const char *version; /* OUTBOX_SAGA_VERSION */
 
-	/* In a backend, without a thread or a connection.  Returns a hint on failure, or else NULL. */
-	const char *(*check)(const Setting *settings, char error[DRIVER_ERROR_BYTES]);
+	/*
+	 * Without a thread or a connection.  "route" is a sample: if it will not do, no
+	 * message's will.  Returns a hint on failure, or else NULL.
+	 */
+	const char *(*check)(const Setting *settings, const char *route,
+						 char error[DRIVER_ERROR_BYTES]);
 
 	/* Connect, and send records until the relay hangs up or something goes wrong. */
 	void (*run)(Port *port);

@@ -135,6 +135,19 @@ template_parse(const char *source, TemplateUse use, const char *place, Secrets *
 	return template;
 }
 
+char *
+template_sample(const Template *template)
+{
+	StringInfoData out;
+	ListCell *cell;
+
+	initStringInfo(&out);
+	appendStringInfoString(&out, template->head);
+	foreach (cell, template->placeholders)
+		appendStringInfo(&out, "x%s", ((const Placeholder *) lfirst(cell))->tail);
+	return out.data;
+}
+
 /* A topic without its address or, if it has none, without its first word. */
 static Slice
 command_of(const Message *message)

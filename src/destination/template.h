@@ -28,6 +28,9 @@ typedef struct Template
 extern Template *template_parse(const char *source, TemplateUse use, const char *place,
 								Secrets *secrets);
 
+/* With one letter for each placeholder, in UTF-8. */
+extern char *template_sample(const Template *template);
+
 /* Writes UTF-8.  Raises if the message lacks a value, or has one that cannot stand there. */
 extern void template_render(StringInfo out, const Template *template, const Message *message);
 

@@ -6,6 +6,7 @@ import json
 
 import pika
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
+from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
 from harness.delivery import QUICK
 
@@ -41,6 +42,13 @@ class KafkaClient(Client):
         with contextlib.closing(KafkaAdminClient(bootstrap_servers=self.node.address)) as admin:
             topic = {"num_partitions": partitions, "replication_factor": 1, "configs": configs}
             admin.create_topics({name: topic}, wait_for_metadata=True)
+
+    def allow(self, name, operation):
+        """A topic for which anything is allowed is closed to all else."""
+        topic = ResourcePattern(ResourceType.TOPIC, name)
+        acl = ACL("User:*", "*", ACLOperation[operation], ACLPermissionType.ALLOW, topic)
+        with contextlib.closing(KafkaAdminClient(bootstrap_servers=self.node.address)) as admin:
+            assert not admin.create_acls([acl])["failed"]
 
     def read(self, name=None):
         """All records so far, in the order of each partition."""

@@ -96,6 +96,29 @@ def test_no_message_is_blamed_for_a_batch_that_is_too_large(db, kafka):
     assert sorted({n for _, n in kafka.numbered(topic)}) == list(range(1, 31))
 
 
+def test_a_topic_that_may_only_be_read_holds_back_no_other_key(db, kafka):
+    """Unlike a topic that cannot be seen, this ends the producer."""
+    closed, other = f"{kafka.name}.closed", f"{kafka.name}.other"
+    kafka.create(closed)
+    kafka.allow(closed, "READ")
+    kafka.create(other)
+    kafka.subscribe(db, route="{type}", retry=SLOW)
+    with db.transaction():
+        publish(db, "a", 1, topic=closed)
+        publish(db, "a", 2, topic=kafka.name)
+        # One at a time, so that some are in flight when the producer ends.
+        for n in range(1, 41):
+            publish(db, "b", n, topic=kafka.name if n % 2 else other)
+    wait_until(lambda: ("b", 40) in kafka.numbered(other), 20, describe=lambda: status(db))
+    assert list(dict.fromkeys(kafka.numbered())) == [("b", n) for n in range(1, 41, 2)]
+    assert [f[:2] for f in failures(db)] == [("a", 1), ("a", 2)]
+    assert "authorization" in db.one("SELECT last_error FROM outbox.failures WHERE attempts > 0")
+
+    kafka.allow(closed, "WRITE")
+    wait_until(lambda: db.sql("SELECT outbox.redeliver('hook')") and ("a", 2) in kafka.numbered())
+    assert kafka.numbered(closed) == [("a", 1)]
+
+
 @pytest.mark.parametrize("mechanism", ["plain", "SCRAM-SHA-256"])
 def test_tls_with_a_certificate_and_a_password(db, kafka, tls, mechanism):
     kafka.subscribe(db, **secure(kafka, tls, {"sasl.mechanism": mechanism}))

@@ -53,6 +53,13 @@ def test_mistakes_are_refused_with_a_hint_and_without_the_password(db):
         "outbox.kafka(NULL)": '"brokers" must be',
         "outbox.kafka(' ')": 'invalid value ""',
         "outbox.kafka('app:Tr0ub4dor@127.0.0.1')": "invalid value for",
+        "outbox.kafka('127.0.0.1:99999')": '"127.0.0.1:99999"',
+        "outbox.kafka('127.0.0.1:9092;127.0.0.1:9093')": "invalid value",
+        "outbox.kafka('127.0.0.1:9092, 127.0.0.1:')": "invalid value",
+        "outbox.kafka(':9092')": "invalid value",
+        "outbox.kafka('127.0.0.1', 'my orders')": 'invalid topic "my orders"',
+        "outbox.kafka('127.0.0.1', 'orders/{key}')": "invalid topic",
+        "outbox.kafka('127.0.0.1', '')": "invalid topic",
         "outbox.kafka('127.0.0.1', '{typo}')": "invalid placeholder in the topic",
         "outbox.kafka('127.0.0.1', format => 'form')": 'unknown format "form"',
         "outbox.kafka('127.0.0.1', timeout => '0')": "out of range",
@@ -62,12 +69,15 @@ def test_mistakes_are_refused_with_a_hint_and_without_the_password(db):
         kafka('{"partitioner": "random"}'): '"random"',
         kafka('{"security.protocol": "sasl_ssl", "sasl.mechanism": "GSSAPI"}'): '"GSSAPI"',
         kafka('{"sasl.password": "Tr0ub4dor"}'): "has no effect",
+        kafka('{"security.protocol": "ssl", "ssl.ca.pem": "ca.pem"}'): "not in PEM format",
+        kafka('{"security.protocol": "sasl_ssl", "sasl.password": "Tr0ub4dor"}'): "needs a login",
         kafka('{"client.id": "${../x}"}'): "invalid reference",
         "outbox.rabbitmq('amqp://127.0.0.1:1', 'x')": "lacks a user name or a password",
         "outbox.rabbitmq('amqp://app@127.0.0.1:1', 'x')": "lacks a user name or a password",
         rabbitmq("'x'", "http"): "invalid RabbitMQ URL",
         rabbitmq("NULL"): '"exchange" must be',
         rabbitmq("repeat('x', 256)"): "longer than 255 bytes",
+        rabbitmq("'x', repeat('x', 256)"): "routing key is longer",
         rabbitmq("'x', heartbeat => '0'"): "out of range",
         rabbitmq("'x', ca_cert => 'ca.pem'", "amqps"): "not in PEM format",
         rabbitmq(f"'x', ca_cert => '{PEM}'"): "with an amqp:// URL",
@@ -75,6 +85,16 @@ def test_mistakes_are_refused_with_a_hint_and_without_the_password(db):
     }.items():
         assert expected in refusal(db, destination)
     assert "Tr0ub4dor" not in db.server.log()
+
+
+def test_brokers_and_topics_are_taken_as_people_write_them(db):
+    for brokers, topic in {
+        "127.0.0.1": "{type}",
+        " localhost:9092 , 127.0.0.1:9093,": "Orders_1-{data.region}.{key}",
+        "[::1]:9092 [::1]": "${topic}",
+        "${brokers}": " orders ",
+    }.items():
+        assert db.one("SELECT (outbox.kafka(%s, %s)).kind", [brokers, topic]) == "kafka"
 
 
 @pytest.mark.parametrize("destination", [KAFKA, RABBITMQ], ids=["kafka", "rabbitmq"])

@@ -20,7 +20,7 @@
 
 PG_MODULE_MAGIC;
 
-#define TOPIC_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 #define MAX_TOPIC_BYTES 249
 
 /* After a refusal, requests in flight get this long to be answered, which spares duplicates. */
@@ -121,6 +121,35 @@ find_word(const char *const *words, const char *word)
 	return *words;
 }
 
+static bool
+is_topic(const char *name)
+{
+	size_t len = strspn(name, NAME_CHARACTERS);
+
+	return len > 0 && len <= MAX_TOPIC_BYTES && name[len] == '\0';
+}
+
+/* librdkafka takes anything: no host for localhost, and a port modulo 65536. */
+static bool
+is_broker_list(const char *list)
+{
+	int count = 0;
+
+	for (; *(list += strspn(list, ", ")) != '\0'; count++)
+	{
+		const char *bracket = *list == '[' ? strchr(list, ']') : NULL;
+		char *end =
+			unconstify(char *, bracket ? bracket + 1 : list + strspn(list, NAME_CHARACTERS));
+		bool has_host = end > list;
+		long port = *end == ':' ? strtol(end + 1, &end, 10) : 1;
+
+		if (!has_host || port < 1 || port > PG_UINT16_MAX || (*end != ',' && *end != '\0'))
+			return false;
+		list = end;
+	}
+	return count > 0;
+}
+
 /* These return a hint if they fail. */
 static const char *
 set_option(rd_kafka_conf_t *conf, Setting option, char *error)
@@ -132,7 +161,7 @@ set_option(rd_kafka_conf_t *conf, Setting option, char *error)
 	{
 		option.name = "bootstrap.servers";
 		hint = "Write them like \"kafka1:9092,kafka2:9092\", with no scheme or password.";
-		if (value && (value[strspn(value, ", ")] == '\0' || strpbrk(value, "/@")))
+		if (value && !is_broker_list(value))
 			value = NULL;
 	}
 	else if (!find_word(allowed, option.name))
@@ -140,6 +169,11 @@ set_option(rd_kafka_conf_t *conf, Setting option, char *error)
 		snprintf(error, DRIVER_ERROR_BYTES, "cannot set the Kafka option \"%s\"", option.name);
 		return "It is unknown, or would read a file, load code or weaken delivery.  Give "
 			   "certificates as ssl.ca.pem, ssl.certificate.pem and ssl.key.pem.";
+	}
+	else if (value && strstr(option.name, ".pem") && !strstr(value, "-----BEGIN "))
+	{
+		snprintf(error, DRIVER_ERROR_BYTES, "\"%s\" is not in PEM format", option.name);
+		return DRIVER_PEM_HINT;
 	}
 	else if (value && strncmp(option.name, "sasl.mechanism", strlen("sasl.mechanism")) == 0)
 	{
@@ -170,10 +204,21 @@ static const char *
 check_protocol(const Setting *settings, char *error)
 {
 	const char *protocol = "plaintext";
+	bool has_user = false;
+	bool has_password = false;
 
 	for (const Setting *option = settings; option->name; option++)
+	{
 		if (strcmp(option->name, "security.protocol") == 0)
 			protocol = option->value;
+		has_user |= strcmp(option->name, "sasl.username") == 0;
+		has_password |= strcmp(option->name, "sasl.password") == 0;
+	}
+	if (protocol && pg_strncasecmp(protocol, "sasl_", 5) == 0 && !(has_user && has_password))
+	{
+		snprintf(error, DRIVER_ERROR_BYTES, "the protocol \"%s\" needs a login", protocol);
+		return "Set sasl.username and sasl.password.";
+	}
 	for (const Setting *option = settings; protocol && option->name; option++)
 	{
 		if ((strncmp(option->name, "sasl.", 5) == 0 && pg_strncasecmp(protocol, "sasl_", 5) != 0) ||
@@ -203,13 +248,16 @@ configure(rd_kafka_conf_t *conf, const Setting *settings, char *error)
 }
 
 static const char *
-kafka_check(const Setting *settings, char error[DRIVER_ERROR_BYTES])
+kafka_check(const Setting *settings, const char *route, char error[DRIVER_ERROR_BYTES])
 {
 	rd_kafka_conf_t *conf = rd_kafka_conf_new();
 	const char *hint = configure(conf, settings, error);
 
 	rd_kafka_conf_destroy(conf);
-	return hint;
+	if (hint || is_topic(route))
+		return hint;
+	snprintf(error, DRIVER_ERROR_BYTES, "invalid topic \"%.255s\"", route);
+	return "A topic has from 1 to 249 ASCII letters, digits, \".\", \"_\" and \"-\".";
 }
 
 /* In librdkafka's threads, for each address of each broker, the advertised ones included. */
@@ -275,12 +323,15 @@ note_delivery(rd_kafka_t *client, const rd_kafka_message_t *message, void *arg)
 			producer->port->report(producer->port, record, VERDICT_ACCEPTED, NULL);
 			break;
 
+		/* If it is the answer to a batch, and not to a request for metadata, the producer stops. */
 		case RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC:
 		case RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION:
 		case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART:
 		case RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION:
 		case RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED:
-			refuse(producer, record, VERDICT_REFUSED, rd_kafka_err2str(message->err));
+			refuse(producer, record,
+				   rd_kafka_fatal_error(client, NULL, 0) ? VERDICT_FATAL : VERDICT_REFUSED,
+				   rd_kafka_err2str(message->err));
 			break;
 
 		/* A broker refuses a whole batch. */
@@ -302,11 +353,10 @@ note_delivery(rd_kafka_t *client, const rd_kafka_message_t *message, void *arg)
 static rd_kafka_resp_err_t
 produce(Producer *producer, Record *record)
 {
-	size_t len = strspn(record->route, TOPIC_CHARACTERS);
 	rd_kafka_headers_t *headers;
 	rd_kafka_resp_err_t failure;
 
-	if (len == 0 || len > MAX_TOPIC_BYTES || record->route[len] != '\0')
+	if (!is_topic(record->route))
 		return RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION;
 
 	/* "id" is where Debezium's outbox router puts it. */

@@ -18,6 +18,7 @@ PG_MODULE_MAGIC;
 
 #define CHANNEL 1
 #define NUMBER_HEADER "x-outbox-publish"
+#define ROUTE_TOO_LONG "the routing key is longer than 255 bytes"
 
 /* Records beyond so many unconfirmed ones wait. */
 #define MAX_UNCONFIRMED 4096
@@ -133,7 +134,7 @@ find_fault(Publisher *publisher, const Record *record)
 	Size size = PROPERTIES_OVERHEAD;
 
 	if (strlen(record->route) > RABBITMQ_MAX_NAME)
-		return "the routing key is longer than 255 bytes";
+		return ROUTE_TOO_LONG;
 	if (record->content_type.len > RABBITMQ_MAX_NAME)
 		return "the content type is longer than 255 bytes";
 	for (int i = 0; i < record->nheaders; i++)
@@ -353,10 +354,15 @@ rabbitmq_run(Port *port)
 }
 
 static const char *
-rabbitmq_check(const Setting *settings, char error[DRIVER_ERROR_BYTES])
+rabbitmq_check(const Setting *settings, const char *route, char error[DRIVER_ERROR_BYTES])
 {
 	Target target;
 
+	if (strlen(route) > RABBITMQ_MAX_NAME)
+	{
+		strlcpy(error, ROUTE_TOO_LONG, DRIVER_ERROR_BYTES);
+		return "Use a shorter one.";
+	}
 	return rabbitmq_read_target(settings, &target, error);
 }
 

@@ -82,7 +82,7 @@ rabbitmq_read_target(const Setting *settings, Target *target, char *error)
 		if (pem && !strstr(value, "-----BEGIN "))
 		{
 			snprintf(error, DRIVER_ERROR_BYTES, "\"%s\" is not in PEM format", name);
-			return "Give the PEM text, or ${name} for a file in outbox_saga.secrets_directory.";
+			return DRIVER_PEM_HINT;
 		}
 		if (pem)
 			*pem = value;
