@@ -9,7 +9,8 @@
  * partition, and refuse whatever comes after a gap.
  *
  * A broker may refuse many records for the fault of one, and spoil the line.
- * Then the suspects go alone, the largest first, until one is refused again.
+ * Then the suspects go alone, the largest first, until one has been refused again
+ * and the largest of the rest has passed.
  */
 #include "postgres.h"
 
@@ -76,6 +77,7 @@ typedef struct Broker
 	dlist_head moving;	/* consignments, by deadline */
 	dlist_head waiting; /* for a line, or for the suspects to be through */
 	bool is_sifting;	/* a suspect has the line to itself */
+	bool has_culprit;	/* and an earlier one was refused alone */
 
 	Line *line; /* the rest is valid while there is one */
 	dlist_node node;
@@ -299,10 +301,11 @@ find_chief_suspect(Broker *broker)
 }
 
 static void
-acquit_all(Broker *broker)
+acquit_all(Broker *broker, Consignment *chief)
 {
 	dlist_iter iter;
 
+	chief->suspects_end = 0;
 	dlist_foreach (iter, &broker->waiting)
 		dlist_container(Consignment, node, iter.cur)->suspects_end = 0;
 }
@@ -342,8 +345,10 @@ take_verdict(Broker *broker, const Record *record, TimestampTz now)
 		consignment->suspects_end = Max(consignment->suspects_end, record->index + 1);
 		consignment->suspect_size = Max(consignment->suspect_size, record->size);
 	}
-	if (is_culprit)
-		acquit_all(broker);
+	broker->has_culprit = broker->is_sifting && (broker->has_culprit || is_culprit);
+	if (broker->has_culprit && record->verdict == VERDICT_ACCEPTED &&
+		record->size >= consignment->suspect_size)
+		acquit_all(broker, consignment);
 
 	/* The end of the line deals with what it leaves. */
 	broker->has_refused |= ends_line;

@@ -9,6 +9,7 @@
 #include "common/json.h"
 #include "common/settings.h"
 #include "destination/broker_setup.h"
+#include "destination/envelope.h"
 #include "destination/redact.h"
 
 static const Driver *
@@ -111,7 +112,8 @@ read_settings(Setup *setup, JsonbContainer *options)
 			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 					errmsg("option \"%s\" must be a string, a number or a boolean", name),
 					errhint("Give it a value, or leave it out."));
-		settings[count++] = read_setting(setup, name, slice_to_cstring(json_value_text(&value)));
+		settings[count++] =
+			read_setting(setup, name, slice_to_cstring(envelope_to_utf8(json_value_text(&value))));
 	}
 	return settings;
 }

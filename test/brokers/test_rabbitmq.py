@@ -8,9 +8,10 @@ import ssl
 import pytest
 from test_both import await_outage
 
+from clients import MAX_MESSAGE_BYTES
 from devcluster.brokers import USER
 from harness import wait_until
-from harness.delivery import NO_RETRY, failures, publish, publish_many, settle, status
+from harness.delivery import NO_RETRY, SLOW, failures, publish, publish_many, settle, status
 
 
 def subscribe_with_tls(db, rabbitmq, tls, address, ca):
@@ -64,6 +65,24 @@ def test_a_full_queue_loses_nothing_and_keeps_the_order(db, rabbitmq):
     wait_until(lambda: db.sql("SELECT 1 FROM outbox.failures WHERE last_error ~ 'queue is full'"))
     wait_until(lambda: len(rabbitmq.numbered(queue)) >= 30)
     assert rabbitmq.numbered(queue) == [("a", n) for n in range(1, 31)]
+
+
+def test_oversize_messages_do_not_each_repeat_the_others(db, rabbitmq):
+    rabbitmq.subscribe(db, retry=SLOW)
+    with db.transaction():
+        publish_many(db, 300, "'k' || n")
+        publish_many(db, 6, "'big' || n", padding=MAX_MESSAGE_BYTES + 1000)
+    wait_until(lambda: len(failures(db)) == 6 and len(set(rabbitmq.numbered())) == 300)
+    assert len(rabbitmq.numbered()) <= 3 * 300
+
+
+def test_names_are_sent_in_utf8_from_any_database(server, rabbitmq):
+    db = server.create_database(encoding="LATIN1")
+    rabbitmq.create("clé", "événements")
+    rabbitmq.subscribe(db, exchange="événements", route="clé")
+    publish(db, "a")
+    assert db.one("SELECT outbox.wait('hook', '10 s')"), status(db)
+    assert rabbitmq.numbered("clé") == [("a", 1)]
 
 
 def test_a_wrong_password_is_an_outage_until_its_file_is_mended(make_server, rabbitmq):
