@@ -110,7 +110,9 @@ def test_every_set_up_belongs_to_a_page():
     assert {path.stem for path in SETUP.iterdir()} <= {page.stem for page in PAGES}
 
 
-@pytest.mark.parametrize("page", sorted({*PAGES, *ROOT.glob("examples/*/*.md")}), ids=page_id)
+@pytest.mark.parametrize(
+    "page", sorted({*PAGES, *ROOT.glob("*.md"), *ROOT.glob("examples/*/*.md")}), ids=page_id
+)
 def test_links_resolve(page):
     def resolves(link):
         name, _, anchor = link.partition("#")
