@@ -18,6 +18,7 @@
 #include "utils/timestamp.h"
 
 #include "common/backoff.h"
+#include "common/error.h"
 #include "common/settings.h"
 #include "destination/broker_line.h"
 #include "destination/broker_record.h"
@@ -91,17 +92,6 @@ static dlist_head connected = DLIST_STATIC_INIT(connected);
 
 static void line_ready(pgsocket socket, int events, void *arg);
 
-static char *
-catch_error(MemoryContext context)
-{
-	char *message;
-
-	MemoryContextSwitchTo(context);
-	message = CopyErrorData()->message;
-	FlushErrorState();
-	return message;
-}
-
 static void
 forget(Consignment *consignment)
 {
@@ -156,7 +146,7 @@ hang_up(Broker *broker)
 {
 	if (broker->line == NULL)
 		return;
-	line_hang_up(broker->line);
+	broker_line_hang_up(broker->line);
 	broker->line = NULL;
 	dlist_delete(&broker->node);
 	while (!dlist_is_empty(&broker->moving))
@@ -196,10 +186,10 @@ open_line(Broker *broker, TimestampTz now)
 	MemoryContext caller = MemoryContextSwitchTo(broker->setup_context);
 
 	MemoryContextReset(broker->setup_context);
-	broker->setup = setup_create(broker->brand, broker->options, false);
+	broker->setup = broker_setup_create(broker->brand, broker->options, false);
 	MemoryContextSwitchTo(caller);
-	broker->line = line_open(broker->setup->driver, broker->setup->settings,
-							 (int) (broker->timeout / MILLISECONDS(1)), line_ready, broker);
+	broker->line = broker_line_open(broker->setup->driver, broker->setup->settings,
+									(int) (broker->timeout / MILLISECONDS(1)), line_ready, broker);
 	broker->secrets_read_at = now;
 	broker->has_refused = false;
 	dlist_push_tail(&connected, &broker->node);
@@ -220,7 +210,7 @@ require_line(Broker *broker, TimestampTz now)
 	}
 	PG_CATCH();
 	{
-		give_up(broker, catch_error(context));
+		give_up(broker, error_catch(context)->message);
 	}
 	PG_END_TRY();
 }
@@ -244,11 +234,12 @@ post_wave(Broker *broker, Consignment *consignment, const char *proven_route)
 		if (consignment->outstanding > 0 && !is_proven)
 			break;
 
-		record = record_create(message, route.data, broker->setup->format, broker->brand->prefix);
+		record =
+			broker_record_create(message, route.data, broker->setup->format, broker->brand->prefix);
 		record->consignment = consignment;
 		record->index = i;
 		record->follows = consignment->outstanding++ > 0;
-		line_post(broker->line, record);
+		broker_line_post(broker->line, record);
 		if (!is_proven)
 			break;
 		MemoryContextReset(broker->scratch);
@@ -274,7 +265,7 @@ advance(Broker *broker, Consignment *consignment, const char *proven_route, Time
 	PG_CATCH();
 	{
 		note_failure(broker, consignment, consignment->accepted + consignment->outstanding,
-					 catch_error(broker->scratch));
+					 error_catch(broker->scratch)->message);
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(caller);
@@ -338,8 +329,9 @@ take_verdict(Broker *broker, const Record *record, TimestampTz now)
 	if (record->verdict == VERDICT_ACCEPTED && record->index == consignment->accepted)
 		consignment->accepted++;
 	else if (record->verdict == VERDICT_REFUSED || record->verdict == VERDICT_FATAL || is_culprit)
-		note_failure(broker, consignment, record->index,
-					 setup_quote(broker->setup, record->error ? record->error : "out of memory"));
+		note_failure(
+			broker, consignment, record->index,
+			broker_setup_quote(broker->setup, record->error ? record->error : "out of memory"));
 	else if (record->verdict == VERDICT_SUSPECT)
 	{
 		consignment->suspects_end = Max(consignment->suspects_end, record->index + 1);
@@ -368,11 +360,12 @@ line_ready(pgsocket socket, int events, void *arg)
 	TimestampTz now = GetCurrentTimestamp();
 	bool has_ended;
 
-	for (Record *record = line_collect(broker->line, &has_ended), *next; record; record = next)
+	for (Record *record = broker_line_collect(broker->line, &has_ended), *next; record;
+		 record = next)
 	{
 		next = record->next;
 		take_verdict(broker, record, now);
-		line_release(record);
+		broker_line_release(record);
 	}
 	if (has_ended && broker->has_refused)
 	{
@@ -380,16 +373,16 @@ line_ready(pgsocket socket, int events, void *arg)
 		broker->is_sifting = !dlist_is_empty(&broker->waiting);
 	}
 	else if (has_ended)
-		give_up(broker, setup_quote(broker->setup, line_complaint(broker->line)));
+		give_up(broker, broker_setup_quote(broker->setup, broker_line_complaint(broker->line)));
 	proceed(broker, now);
 	if (broker->line)
-		line_flush(broker->line);
+		broker_line_flush(broker->line);
 }
 
 static void
 lose_patience(Broker *broker)
 {
-	char *complaint = setup_quote(broker->setup, line_complaint(broker->line));
+	char *complaint = broker_setup_quote(broker->setup, broker_line_complaint(broker->line));
 
 	give_up(broker, psprintf("timeout: %s",
 							 complaint[0] ? complaint : "the broker did not acknowledge in time"));
@@ -415,7 +408,7 @@ broker_pump(TimestampTz now)
 		if (deadline <= now)
 			lose_patience(broker);
 		else
-			line_flush(broker->line);
+			broker_line_flush(broker->line);
 	}
 	return next;
 }
@@ -471,7 +464,7 @@ broker_check(Destination *destination)
 {
 	Broker *broker = (Broker *) destination;
 
-	(void) setup_create(broker->brand, broker->options, true);
+	(void) broker_setup_create(broker->brand, broker->options, true);
 }
 
 static Destination *

@@ -112,7 +112,7 @@ receive(Line *line, Queue *from, int bell, const bool *flag, bool *value)
 }
 
 void
-line_release(Record *record)
+broker_line_release(Record *record)
 {
 	dlist_delete(&record->node);
 	free(record->error);
@@ -134,7 +134,7 @@ let_go(Line *line)
 		 node = next)
 	{
 		next = node->next;
-		line_release(dlist_container(Record, node, node));
+		broker_line_release(dlist_container(Record, node, node));
 	}
 	if (line->guarded >= 0)
 		close(line->guarded);
@@ -299,8 +299,8 @@ release_descriptors(int count)
 }
 
 Line *
-line_open(const Driver *driver, const Setting *settings, int timeout_ms, SocketReady ready,
-		  void *arg)
+broker_line_open(const Driver *driver, const Setting *settings, int timeout_ms, SocketReady ready,
+				 void *arg)
 {
 	Line *line = allocate_line(settings);
 	int acquired = 0;
@@ -339,7 +339,7 @@ line_open(const Driver *driver, const Setting *settings, int timeout_ms, SocketR
 		if (failure == 0)
 			return line;
 		line->users = 1;
-		line_hang_up(line);
+		broker_line_hang_up(line);
 	}
 	errno = failure;
 	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_RESOURCES),
@@ -347,7 +347,7 @@ line_open(const Driver *driver, const Setting *settings, int timeout_ms, SocketR
 }
 
 void
-line_hang_up(Line *line)
+broker_line_hang_up(Line *line)
 {
 	sockets_forget(line->bell);
 	release_descriptors(DESCRIPTORS);
@@ -362,26 +362,26 @@ line_hang_up(Line *line)
 }
 
 void
-line_post(Line *line, Record *record)
+broker_line_post(Line *line, Record *record)
 {
 	dlist_push_tail(&line->records, &record->node);
 	append(&line->posted, record);
 }
 
 void
-line_flush(Line *line)
+broker_line_flush(Line *line)
 {
 	pass(line, &line->outward, &line->posted, line->bell);
 }
 
 Record *
-line_collect(Line *line, bool *has_ended)
+broker_line_collect(Line *line, bool *has_ended)
 {
 	return receive(line, &line->homeward, line->bell, &line->has_ended, has_ended);
 }
 
 char *
-line_complaint(Line *line)
+broker_line_complaint(Line *line)
 {
 	char *copy = palloc(DRIVER_ERROR_BYTES);
 

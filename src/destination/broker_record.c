@@ -42,7 +42,7 @@ put(char **space, Slice bytes)
 }
 
 Record *
-record_create(const Message *message, const char *route, Format format, const char *prefix)
+broker_record_create(const Message *message, const char *route, Format format, const char *prefix)
 {
 	char id_space[ID_TEXT_LEN];
 	Slice id = envelope_to_utf8(attributes_event_id(message, id_space));

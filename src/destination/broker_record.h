@@ -12,7 +12,7 @@
  * In the binary format, each attribute is a header whose name has the prefix.
  * Returns a block from malloc().  Raises if the message has no such form.
  */
-extern Record *record_create(const Message *message, const char *route, Format format,
-							 const char *prefix);
+extern Record *broker_record_create(const Message *message, const char *route, Format format,
+									const char *prefix);
 
 #endif

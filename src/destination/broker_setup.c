@@ -6,6 +6,7 @@
 
 #include "fmgr.h"
 
+#include "common/error.h"
 #include "common/json.h"
 #include "common/settings.h"
 #include "destination/broker_setup.h"
@@ -26,11 +27,8 @@ load_driver(const Brand *brand)
 	}
 	PG_CATCH();
 	{
-		char *reason;
+		char *reason = error_catch(context)->message;
 
-		MemoryContextSwitchTo(context);
-		reason = CopyErrorData()->message;
-		FlushErrorState();
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("outbox.%s needs the library outbox_saga_%s, which is built where %s is "
 					   "installed",
@@ -131,7 +129,7 @@ read_format(JsonbContainer *options)
 }
 
 Setup *
-setup_create(const Brand *brand, JsonbContainer *options, bool dry_run)
+broker_setup_create(const Brand *brand, JsonbContainer *options, bool dry_run)
 {
 	Setup *setup = palloc0(sizeof(Setup));
 	char error[DRIVER_ERROR_BYTES];
@@ -150,12 +148,12 @@ setup_create(const Brand *brand, JsonbContainer *options, bool dry_run)
 	if ((hint = setup->driver->check(setup->settings, template_sample(setup->route), error)) !=
 		NULL)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("%s", setup_quote(setup, error)), errhint("%s", hint));
+				errmsg("%s", broker_setup_quote(setup, error)), errhint("%s", hint));
 	return setup;
 }
 
 char *
-setup_quote(const Setup *setup, const char *said)
+broker_setup_quote(const Setup *setup, const char *said)
 {
 	StringInfoData out;
 

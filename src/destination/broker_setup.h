@@ -33,9 +33,9 @@ typedef struct Setup
 } Setup;
 
 /* Loads the driver, and has it check the settings.  A dry run reads no secret's file. */
-extern Setup *setup_create(const Brand *brand, JsonbContainer *options, bool dry_run);
+extern Setup *broker_setup_create(const Brand *brand, JsonbContainer *options, bool dry_run);
 
 /* What a driver said, fit to be shown. */
-extern char *setup_quote(const Setup *setup, const char *said);
+extern char *broker_setup_quote(const Setup *setup, const char *said);
 
 #endif
