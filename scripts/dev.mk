@@ -211,7 +211,7 @@ $(ACTIONLINT): | deps-clients
 	GOBIN=$(abspath $(@D)) $(GO) install github.com/rhysd/actionlint/cmd/actionlint@v$(ACTIONLINT_VERSION)
 
 .PHONY: lint-java lint-node lint-go lint-workflows
-.PHONY: format lint lint-format lint-c lint-sql lint-python lint-shell
+.PHONY: format lint lint-format lint-c lint-sql lint-modules lint-python lint-shell
 format: deps-lint $(CLIENT_TOOLS)
 	$(call on,$(C_FILES),$(TOOLS)/clang-format -i)
 	$(call on,$(PYTHON_FILES),$(TOOLS)/ruff check --quiet --select I --fix)
@@ -223,11 +223,15 @@ format: deps-lint $(CLIENT_TOOLS)
 lint: deps-lint $(CLIENT_TOOLS) $(if $(WORKFLOWS),$(ACTIONLINT))
 	@$(MAKE) --no-print-directory --keep-going --output-sync \
 		$(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell getconf _NPROCESSORS_ONLN)) \
-		lint-format lint-python lint-shell lint-workflows lint-java lint-node lint-go lint-sql lint-c
+		lint-format lint-modules \
+		lint-python lint-shell lint-workflows lint-java lint-node lint-go lint-sql lint-c
 
 lint-format:
 	$(call on,$(C_FILES),$(TOOLS)/clang-format --dry-run --Werror)
 	$(call on,$(PYTHON_FILES),$(TOOLS)/ruff format --quiet --diff)
+
+lint-modules:
+	@echo check-modules && $(TOOLS)/python scripts/check-modules $(MODULE_DIRS)
 
 lint-python:
 	$(call on,$(PYTHON_FILES),$(TOOLS)/ruff check --quiet)
