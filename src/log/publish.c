@@ -6,6 +6,7 @@
 
 #include <ctype.h>
 
+#include "access/xact.h"
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
 #include "utils/timestamp.h"
@@ -91,7 +92,8 @@ publish(FunctionCallInfo fcinfo, Jsonb *payload)
 	message = publish_compose(topic, key, publish_payload(payload),
 							  PG_ARGISNULL(3) ? NULL : arguments_json(fcinfo, 3, "attributes"));
 
-	if (!PG_ARGISNULL(4) && PG_GETARG_TIMESTAMPTZ(4) > message.created_at)
+	/* Not by the clock, or a message would overtake those that the transaction delayed before. */
+	if (!PG_ARGISNULL(4) && PG_GETARG_TIMESTAMPTZ(4) > GetCurrentTransactionStartTimestamp())
 		delayed_add(&message, PG_GETARG_TIMESTAMPTZ(4));
 	else
 		buffer_append(&message);

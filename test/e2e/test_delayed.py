@@ -21,6 +21,16 @@ def test_messages_take_their_place_when_due(db, receiver):
     assert not db.one("SELECT outbox.cancel(%s)", [late])
 
 
+def test_order_holds_when_the_due_time_passes_in_the_transaction(db):
+    delayed = "SELECT outbox.publish('t', %s, 'k', deliver_at => now() + '50 ms')"
+    with db.transaction():
+        db.sql(delayed, ["1"])
+        db.sql("SELECT pg_sleep_until(now() + '60 ms')")
+        db.sql(delayed, ["2"])
+    wait_until(lambda: len(retained(db)) == 2, AT_ONCE)
+    assert db.column("SELECT payload FROM outbox.messages") == [1, 2]
+
+
 def test_messages_due_together_keep_their_order(db):
     db.sql("""
         SELECT outbox.publish('t', jsonb_build_array(n, repeat('x', 500)), 'k',
