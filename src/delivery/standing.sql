@@ -21,7 +21,7 @@ $$;
 CREATE FUNCTION outbox._error_for_caller(error text) RETURNS text
 LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE WHEN has_table_privilege(outbox._caller(), 'outbox.failures', 'SELECT') THEN error
-                ELSE concat(substring(error FROM '^status \d{3}|SQLSTATE \w{5}(?=\)$)') || ' ',
+                ELSE concat(substring(error FROM E'^status \\d{3}|SQLSTATE \\w{5}(?=\\)$)') || ' ',
                             '(the text needs SELECT on outbox.failures)') END
 $$;
 

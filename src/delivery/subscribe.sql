@@ -166,7 +166,7 @@ BEGIN
     PERFORM outbox._require(name, 'name'), outbox._require(topics, 'topics'),
             outbox._require(destination, 'destination'), outbox._require(retry, 'retry'),
             outbox._require(forward, 'forward'), outbox._check_topics(topics);
-    IF name !~ '^\S([^[:cntrl:]]*\S)?$' OR octet_length(name) > 255 THEN
+    IF name !~ E'^\\S([^[:cntrl:]]*\\S)?$' OR octet_length(name) > 255 THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('invalid subscription name "%s"', left(name, 255)),
             HINT = 'Give 1 to 255 bytes, with no control character and no space at either end.';

@@ -27,7 +27,7 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
                    'ca_cert', ca_cert, 'client_cert', client_cert, 'client_key', client_key)),
         'routing_key', routing_key, 'format', lower(btrim(format) COLLATE "C"),
         'timeout', extract(epoch FROM timeout),
-        'label', regexp_replace(trimmed, '^(\w+://)?.*@', '\1'))))
+        'label', regexp_replace(trimmed, E'^(\\w+://)?.*@', E'\\1'))))
     FROM btrim(url, E' \t\r\n') trimmed
 $$;
 COMMENT ON FUNCTION outbox.rabbitmq IS

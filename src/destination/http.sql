@@ -14,7 +14,7 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
         'ca_cert', ca_cert, 'client_cert', client_cert, 'client_key', client_key,
         'verify_tls', verify_tls,
         -- A path, a query or a user name may be a secret, and so may what follows a reference.
-        'label', regexp_replace(trimmed, '^(\w+://)?([^/?]*@)?([^/?}]*}?).*', '\1\3'))))
+        'label', regexp_replace(trimmed, E'^(\\w+://)?([^/?]*@)?([^/?}]*}?).*', E'\\1\\3'))))
     FROM btrim(url, E' \t\r\n') trimmed
 $$;
 COMMENT ON FUNCTION outbox.http IS

@@ -277,3 +277,10 @@ def test_a_message_on_its_way_aside_is_never_shown_as_settled(db, receiver):
         await_status(db, failing=1)
         assert status(reader)["backlog"] == 1
         assert reader.one("SELECT state FROM outbox.deliveries(%s)", [message]) == "pending"
+
+
+def test_declaring_does_not_depend_on_how_the_session_reads_backslashes(db):
+    db.sql("SET standard_conforming_strings = off")
+    db.sql("SELECT outbox.subscribe('hook', 'none', outbox.http('http://me:word@127.0.0.1:1/in'))")
+    assert "127.0.0.1:1" in (shown := db.one("SELECT destination FROM outbox.status"))
+    assert "word" not in shown
