@@ -131,6 +131,13 @@ def test_debian_packages(debs, receiver):
         assert_does_its_job(installation, receiver)
 
 
+def test_debian_package_has_the_files_that_its_manual_has_users_run(debs, major):
+    with Unpacked(source=debs) as installation:
+        manual = installation.prefix / f"usr/share/doc/postgresql-{major}-outbox-saga"
+        for name in ("examples/receiver.py", "monitoring/alerts.yml", "monitoring/dashboard.json"):
+            assert (manual / name).read_bytes() == (ROOT / name).read_bytes()
+
+
 @pytest.mark.parametrize(("driver", "library"), DRIVERS.items())
 def test_only_a_drivers_package_depends_on_its_library(debs, major, driver, library):
     def depends(suffix):
