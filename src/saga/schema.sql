@@ -126,6 +126,7 @@ CREATE TABLE saga.lock_mark (
     place bigint NOT NULL,
     instance uuid NOT NULL -- that filed it, and with which it is removed
 );
+ALTER TABLE saga.lock_mark REPLICA IDENTITY FULL; -- no key, so that two may file the same mark
 CREATE INDEX lock_mark_in_order ON saga.lock_mark (name, waiting, place);
 CREATE INDEX lock_mark_by_instance ON saga.lock_mark (instance);
 

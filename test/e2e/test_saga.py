@@ -271,10 +271,11 @@ def test_sagas_wait_while_all_is_paused(db, sagas):
     assert sagas.story(instance) == COMPLETED
 
 
-def test_every_table_has_a_primary_key_and_is_dumped(db):
+def test_every_table_has_a_replica_identity_and_is_dumped(db):
+    """Without one, a publication FOR ALL TABLES would make its deletes fail."""
     assert not db.column("""
         SELECT relname FROM pg_class c, pg_extension e
         WHERE relnamespace = 'saga'::regnamespace AND relkind IN ('r', 'S')
           AND extname = 'outbox_saga'
-          AND (c.oid <> ALL (extconfig) OR relkind = 'r' AND NOT EXISTS (
+          AND (c.oid <> ALL (extconfig) OR relkind = 'r' AND relreplident <> 'f' AND NOT EXISTS (
               SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary))""")
