@@ -265,6 +265,7 @@ def test_owner_gets_only_the_secrets_of_its_own_database(make_server, receiver):
     for name in "hook", "far":
         assert 'permission denied for secret "key"' in wait_unavailable(db, name)
     assert [request.path for request in receiver.wait_for(1)] == ["/superuser/shared"]
+    assert db.one("SELECT outbox.wait('theirs')")
 
     directory = server.write_file("own/key", "own").parent
     set_for_database(db, "outbox_saga.secrets_directory", directory)
