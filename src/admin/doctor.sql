@@ -13,6 +13,15 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_library_version';
 CREATE FUNCTION outbox._workers(OUT preloaded boolean, OUT workers int, OUT starved boolean)
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_workers';
 
+DO $$
+BEGIN
+    IF NOT (outbox._workers()).preloaded THEN
+        RAISE WARNING 'outbox_saga is not preloaded, so messages and sagas will wait'
+            USING HINT = 'Add it to shared_preload_libraries, and restart the server.';
+    END IF;
+END
+$$;
+
 -- The topics of the received events near the end of the log that no subscription wants.
 CREATE FUNCTION outbox._unwanted_events() RETURNS SETOF text
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_unwanted_events';

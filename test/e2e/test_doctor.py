@@ -315,3 +315,9 @@ def test_monitoring_role_needs_nothing_more_and_sees_no_payload_or_secret(db, re
     assert "s3cr3t" not in repr(seen)
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         watcher.sql("TABLE outbox.failures")
+
+
+def test_creating_the_extension_without_the_preload_warns(make_server):
+    server = make_server(preload=False)
+    server.create_database()
+    assert "WARNING:  outbox_saga is not preloaded" in server.log()
