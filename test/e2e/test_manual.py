@@ -117,8 +117,6 @@ def test_links_resolve(page):
     def resolves(link):
         name, _, anchor = link.partition("#")
         target = page.parent / name if name else page
-        if target.name == "performance.svg" and not target.with_suffix(".json").exists():
-            return True  # "make bench" writes both.
         return target.exists() and (not anchor or anchor in anchors(target))
 
     assert [link for link in links(page) if not resolves(link)] == []
