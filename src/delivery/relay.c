@@ -38,7 +38,7 @@
  * Past this many messages in a period, writers are spared the system call that
  * wakes us: we nap instead, and take what has come meanwhile in one go.
  */
-#define RUSH_MESSAGES 50
+#define RUSH_MESSAGES 40
 #define RUSH_PERIOD MILLISECONDS(10)
 #define NAP MILLISECONDS(1)
 
@@ -63,6 +63,7 @@ typedef struct Relay
 	TimestampTz active_at;
 	TimestampTz period_start;
 	int64 period_position;
+	bool in_rush; /* in the period before */
 	TimestampTz nap_until;
 } Relay;
 
@@ -79,13 +80,18 @@ speak_utf8(void)
 static void
 note_rush(Relay *relay, TimestampTz now)
 {
-	if (relay->durable - relay->period_position >= RUSH_MESSAGES)
-		relay->nap_until = now + NAP;
-	if (now - relay->period_start >= RUSH_PERIOD)
+	int64 count = relay->durable - relay->period_position;
+	int64 elapsed = now - relay->period_start;
+
+	if (elapsed >= RUSH_PERIOD)
 	{
+		/* Or the first messages of every period would each pay for a wake-up. */
+		relay->in_rush = count * RUSH_PERIOD >= RUSH_MESSAGES * elapsed;
 		relay->period_start = now;
 		relay->period_position = relay->durable;
 	}
+	if (relay->in_rush || count >= RUSH_MESSAGES)
+		relay->nap_until = now + NAP;
 }
 
 static void
