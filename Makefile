@@ -57,6 +57,9 @@ SERVER_HEADER := $(wildcard $(shell $(PG_CONFIG) --includedir-server 2>/dev/null
 
 ifneq ($(and $(wildcard $(PGXS)),$(SERVER_HEADER)),)
 include $(PGXS)
+
+# PGXS names the awk of the machine that built PostgreSQL, but any will do.
+AWK = awk
 else
 all install installcheck:
 	$(error PostgreSQL's server headers were not found through "$(PG_CONFIG)". Install them (Debian, Ubuntu: postgresql-server-dev-NN; Fedora: postgresql-server-devel), or set PG_CONFIG)
