@@ -4,6 +4,8 @@ import contextlib
 import time
 from random import Random
 
+import psycopg
+
 from harness import wait_until
 
 from .checker import Evidence
@@ -70,11 +72,16 @@ def advance(workload, quota, state):
     """Keeps the faults from outrunning the writers, and the writers from outrunning delivery."""
     webhook = workload.webhooks["batched"]
     before, workload.quota = len(webhook.taken), quota
-    wait_until(
-        lambda: workload.committed >= quota and len(webhook.taken) > max(before, quota - 30_000),
-        PATIENCE,
-        describe=state,
-    )
+
+    # The writers' count is no measure of the backlog: it includes commits that a crash took back.
+    def has_advanced():
+        if workload.committed < quota or len(webhook.taken) <= before:
+            return False
+        query = "SELECT 1 FROM outbox.status WHERE name = 'batched' AND backlog < 30000"
+        with contextlib.suppress(psycopg.OperationalError):  # A full disk may yet restart it.
+            return workload.near.sql(query)
+
+    wait_until(has_advanced, PATIENCE, describe=state)
 
 
 def both(sites, query):
