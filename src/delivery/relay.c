@@ -127,7 +127,7 @@ hold_still(Relay *relay, TimestampTz now)
 	relay->rewind = DT_NOBEGIN;
 }
 
-/* halt_state() is cached, and a commit is visible, and wakes us, before it clears caches. */
+/* halt_state() is cached, and a commit is visible before it clears caches. */
 static bool
 is_paused_now(void)
 {

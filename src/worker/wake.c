@@ -10,6 +10,7 @@
 #include "miscadmin.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
+#include "utils/resowner.h"
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
@@ -100,34 +101,46 @@ leave_to_finisher(void)
 }
 
 static void
-at_transaction_end(XactEvent event, void *arg)
+at_prepare(XactEvent event, void *arg)
+{
+	if (event != XACT_EVENT_PREPARE)
+		return;
+	if (pending.has_gid)
+		leave_to_finisher();
+	memset(&pending, 0, sizeof(pending));
+}
+
+/*
+ * The callback for a commit comes before its invalidations are sent and its locks
+ * released.  A worker that was woken then could find nothing new, and sleep again.
+ */
+static void
+after_transaction(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *arg)
 {
 	ListCell *cell;
 
-	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT)
-	{
-		if (pending.anything)
-			wake_locked(WAKE_RELAY, DT_NOBEGIN, OCCASION_RECONFIGURE);
-		else if (pending.reconfigure && event == XACT_EVENT_COMMIT)
-			wake_locked(WAKE_RELAY, GetCurrentTimestamp(), OCCASION_RECONFIGURE);
-		else if (pending.log)
-			wake_relay();
-		foreach (cell, pending.calls)
-			wake_now(((Call *) lfirst(cell))->role, ((Call *) lfirst(cell))->due);
-		if (pending.announce || pending.anything)
-			wake_announce();
-	}
-	else if (event != XACT_EVENT_PREPARE)
+	if (phase != RESOURCE_RELEASE_AFTER_LOCKS ||
+		CurrentResourceOwner != TopTransactionResourceOwner)
 		return;
-	else if (pending.has_gid)
-		leave_to_finisher();
+
+	if (pending.anything)
+		wake_locked(WAKE_RELAY, DT_NOBEGIN, OCCASION_RECONFIGURE);
+	else if (pending.reconfigure && is_commit)
+		wake_locked(WAKE_RELAY, GetCurrentTimestamp(), OCCASION_RECONFIGURE);
+	else if (pending.log)
+		wake_relay();
+	foreach (cell, pending.calls)
+		wake_now(((Call *) lfirst(cell))->role, ((Call *) lfirst(cell))->due);
+	if (pending.announce || pending.anything)
+		wake_announce();
 	memset(&pending, 0, sizeof(pending));
 }
 
 void
 wake_init(void)
 {
-	RegisterXactCallback(at_transaction_end, NULL);
+	RegisterXactCallback(at_prepare, NULL);
+	RegisterResourceReleaseCallback(after_transaction, NULL);
 }
 
 void

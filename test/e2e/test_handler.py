@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from harness import wait_until
+from libraries import build_library
 from logs import workers
 
 QUICK = "outbox.backoff('10 ms', '50 ms')"
@@ -55,6 +56,17 @@ def test_each_message_is_handled_once_in_key_order(db):
     publish(db, 1, 5000, keys=7)
     assert db.one("SELECT outbox.wait('h')")
     assert_once_each_in_key_order(db, 5000)
+
+
+def test_executor_that_is_running_learns_of_a_handler_whose_commit_is_slow(db, installation):
+    install(db)
+    publish(db, 1, 1)
+    assert db.one("SELECT outbox.wait('h')")
+    db.sql(f"LOAD '{build_library(installation, 'slow_commit')}'")
+    db.sql("""SELECT outbox.subscribe('new', 'other', outbox.handler('handle')),
+                     outbox.publish('other', '2')""")
+    assert db.one("SELECT outbox.wait('new')")
+    assert seen(db) == [1, 2]
 
 
 def test_procedure_gets_the_whole_message(db):

@@ -1,12 +1,12 @@
 """Name lookups, against a resolver that is loaded into the server and asks no one."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
 
 import peers
 from harness.delivery import relay_pid
+from libraries import build_library
 from webhooks import ONE_TRY, publish, set_for_database, subscribe, wait_delivered, wait_unavailable
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
@@ -14,10 +14,7 @@ pytestmark = pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="ne
 
 @pytest.fixture
 def db(installation, make_server):
-    library = installation.make_directory("resolver") / "fake_resolver.so"
-    source = Path(__file__).with_name("fake_resolver.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
-    installation.hand_over(library.parent)
+    library = build_library(installation, "fake_resolver")
     environment = {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
     db = make_server(environment=environment).create_database()
     assert str(library) in Path(f"/proc/{db.conn.pid}/maps").read_text()

@@ -1,0 +1,14 @@
+"""Small libraries in C that a test puts into its server."""
+
+from pathlib import Path
+
+from devcluster.installation import run
+
+
+def build_library(installation, name):
+    library = installation.make_directory(name) / f"{name}.so"
+    headers = run([installation.pg_config, "--includedir-server"])
+    source = Path(__file__).with_name(f"{name}.c")
+    run(["cc", "-shared", "-fPIC", "-I", headers, "-o", library, source, "-ldl"])
+    installation.hand_over(library.parent)
+    return library
