@@ -23,49 +23,50 @@ static List *notes; /* on answers that are yet to be recorded */
 
 static CatalogName awaited = CATALOG_NAME("outbox", "awaited");
 static CatalogName awaited_by_id = CATALOG_NAME("outbox", "awaited_pkey");
-static CatalogName awaited_by_handle = CATALOG_NAME("outbox", "awaited_handle");
 
 void
-address_send(const Message *message, const char *handle)
+address_send(const Message *message)
 {
-	Datum values[] = {UUIDPGetDatum(&message->id), CStringGetTextDatum(handle)};
-	bool nulls[lengthof(values)] = {0};
+	Datum id = UUIDPGetDatum(&message->id);
+	bool isnull = false;
 	Relation rel;
 
 	Assert(message->origin == MESSAGE_ADDRESSED);
 	buffer_append(message);
 	rel = rows_open(&awaited, RowExclusiveLock);
-	rows_insert(rel, values, nulls);
+	rows_insert(rel, &id, &isnull);
 	rows_close(rel);
 }
 
 static RowScan *
-scan_awaited(LOCKMODE lockmode, CatalogName *index, RegProcedure equals, Datum value)
+scan_awaited(const pg_uuid_t *id, LOCKMODE lockmode)
 {
 	ScanKeyData key;
 
-	ScanKeyInit(&key, 1, BTEqualStrategyNumber, equals, value);
-	return rows_scan(rows_open(&awaited, lockmode), index, NULL, 1, &key);
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_UUID_EQ, UUIDPGetDatum(id));
+	return rows_scan(rows_open(&awaited, lockmode), &awaited_by_id, NULL, 1, &key);
 }
 
-void
-address_withdraw(const char *handle)
+bool
+address_withdraw(const pg_uuid_t *id)
 {
 	RowScan *scan;
+	bool found;
 
 	/* This very command may have sent it, or withdrawn it. */
 	CommandCounterIncrement();
-	scan =
-		scan_awaited(RowExclusiveLock, &awaited_by_handle, F_TEXTEQ, CStringGetTextDatum(handle));
-	while (rows_next(scan))
+	scan = scan_awaited(id, RowExclusiveLock);
+	found = rows_next(scan);
+	if (found)
 		rows_delete(scan->rel, &scan->slot->tts_tid);
 	rows_end_and_close(scan);
+	return found;
 }
 
 bool
 address_is_withdrawn(const pg_uuid_t *id)
 {
-	RowScan *scan = scan_awaited(AccessShareLock, &awaited_by_id, F_UUID_EQ, UUIDPGetDatum(id));
+	RowScan *scan = scan_awaited(id, AccessShareLock);
 	bool found = rows_next(scan);
 
 	rows_end_and_close(scan);

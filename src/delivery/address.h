@@ -24,11 +24,11 @@ typedef struct AddressHook
 
 extern const AddressHook *address_hook;
 
-/* Append an addressed message.  It is delivered only until its "handle" is withdrawn. */
-extern void address_send(const Message *message, const char *handle);
+/* Append an addressed message.  It is delivered only until it is withdrawn. */
+extern void address_send(const Message *message);
 
-/* Harmless if there is no such message.  The calls for one handle must take turns. */
-extern void address_withdraw(const char *handle);
+/* False if no such message is awaited.  The calls for one message must take turns. */
+extern bool address_withdraw(const pg_uuid_t *id);
 
 /* Of an addressed message that is committed, as things are now. */
 extern bool address_is_withdrawn(const pg_uuid_t *id);

@@ -147,7 +147,7 @@ ledger_save(Ledger *ledger)
 	if (ledger->unsaved || ledger->wrote_aside)
 	{
 		CommandCounterIncrement();
-		wake_announce_after_transaction();
+		wake_announce_after_transaction(WAKE_DELIVERY);
 		ledger->has_saved = true;
 	}
 	ledger->unsaved = ledger->wrote_aside = false;

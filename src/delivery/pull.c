@@ -100,10 +100,10 @@ outbox_poll(PG_FUNCTION_ARGS)
 	PreventCommandIfReadOnly("outbox.poll()");
 	poll.max = Min(poll.max, CLAIM_MAX_MESSAGES);
 	InitMaterializedSRF(fcinfo, 0);
-	wake_await(try_poll, &poll, wait);
+	wake_await(WAKE_DELIVERY, try_poll, &poll, wait);
 
 	/* Those whom our lanes keep waiting. */
-	wake_announce_after_transaction();
+	wake_announce_after_transaction(WAKE_DELIVERY);
 	return (Datum) 0;
 }
 

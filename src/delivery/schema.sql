@@ -68,8 +68,7 @@ CREATE TABLE outbox.hold (
 SELECT pg_catalog.pg_extension_config_dump('outbox.hold', '');
 
 -- The addressed messages that are not withdrawn: see address.c.
-CREATE TABLE outbox.awaited (id uuid PRIMARY KEY, handle text COLLATE "C" NOT NULL);
-CREATE INDEX awaited_handle ON outbox.awaited (handle);
+CREATE TABLE outbox.awaited (id uuid PRIMARY KEY);
 SELECT pg_catalog.pg_extension_config_dump('outbox.awaited', '');
 
 -- Why the relay is not delivering to a subscription.  A new relay finds out for itself.

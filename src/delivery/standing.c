@@ -130,6 +130,6 @@ outbox_wait(PG_FUNCTION_ARGS)
 	TimestampTz deadline = GetCurrentTimestamp() + timeout;
 
 	/* A handler's work is committed asynchronously. */
-	PG_RETURN_BOOL(wake_await(has_caught_up, &waiter, timeout) &&
+	PG_RETURN_BOOL(wake_await(WAKE_DELIVERY, has_caught_up, &waiter, timeout) &&
 				   gate_pass(Max(deadline - GetCurrentTimestamp(), SECONDS(1))));
 }

@@ -180,7 +180,7 @@ frontier_advance(TimestampTz now, TimestampTz *again)
 	if (durable > before)
 	{
 		wake_set_durable(durable);
-		wake_announce();
+		wake_announce(WAKE_DELIVERY);
 	}
 	return durable;
 }

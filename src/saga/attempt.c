@@ -114,7 +114,7 @@ send_command(const Instance *instance, const SagaMove *move, Jsonb *payload, Out
 		.compensates = move->phase == PHASE_COMPENSATION,
 		.token = token_format(token),
 		.number = token->command,
-		.is_repeat = branch->command != 0,
+		.sending = instance->events + 1,
 
 		/* It expires when we stop waiting; for a pivot, the saga's deadline has no say in that. */
 		.expires_at = move->step == definition->plan.pivot

@@ -24,14 +24,14 @@ write_mark(StringInfo out, const char *name, Slice value)
 	json_write_string(out, value);
 }
 
-/* The id under which it is first sent: the saga's, with other random bits. */
+/* The id of the message of one sending: the saga's, with other random bits. */
 static pg_uuid_t
-first_id(const Command *command)
+message_id(const pg_uuid_t *instance, int64 sending)
 {
-	pg_uuid_t id = command->instance;
+	pg_uuid_t id = *instance;
 
 	for (int i = 0; i < 7; i++)
-		id.data[UUID_LEN - 1 - i] ^= (unsigned char) (command->number >> (8 * i));
+		id.data[UUID_LEN - 1 - i] ^= (unsigned char) (sending >> (8 * i));
 	return id;
 }
 
@@ -47,9 +47,9 @@ mark(const Command *command, Slice instance, Slice context)
 	write_mark(&out, "sagaphase",
 			   slice_of_cstring(command->compensates ? "compensation" : "action"));
 	write_mark(&out, "sagatoken", slice_of_cstring(command->token));
-	if (command->is_repeat)
+	if (command->sending != command->number)
 	{
-		pg_uuid_t first = first_id(command);
+		pg_uuid_t first = message_id(&command->instance, command->number);
 		char id[ID_TEXT_LEN];
 
 		id_format(&first, id);
@@ -86,16 +86,17 @@ command_send(const Command *command)
 	attributes_restore(previous);
 
 	/* A repeat has an id of its own, or it would revive the expired copy. */
-	if (!command->is_repeat)
-		message.id = first_id(command);
+	message.id = message_id(&command->instance, command->sending);
 	message.origin = MESSAGE_ADDRESSED;
 	message.address = slice_of_cstring(command->participant);
 	message.attributes = mark(command, instance, message.attributes);
-	address_send(&message, command->token);
+	address_send(&message);
 }
 
-void
-command_withdraw(const char *token)
+bool
+command_withdraw(const pg_uuid_t *instance, int64 sending)
 {
-	address_withdraw(token);
+	pg_uuid_t id = message_id(instance, sending);
+
+	return address_withdraw(&id);
 }

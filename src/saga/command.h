@@ -20,7 +20,7 @@ typedef struct Command
 	bool compensates;
 	const char *token; /* nothing in it needs an escape in JSON */
 	int64 number;	   /* from 1; like the token, it tells this from the saga's other commands */
-	bool is_repeat;	   /* it was sent before, and withdrawn without an answer */
+	int64 sending;	   /* higher if it was sent before, and withdrawn without an answer */
 	TimestampTz expires_at;
 	Slice lineage; /* the saga's trace and correlation, as log/attributes.h stores them */
 } Command;
@@ -36,8 +36,8 @@ extern void command_send(const Command *command);
 
 /*
  * Call when its step waits for the command no longer, whatever the reason: a
- * reply too.  Harmless if it is withdrawn already.
+ * reply too.  False if that sending is withdrawn already.
  */
-extern void command_withdraw(const char *token);
+extern bool command_withdraw(const pg_uuid_t *instance, int64 sending);
 
 #endif

@@ -126,6 +126,21 @@ history_find_command(const pg_uuid_t *instance, int64 number, SentCommand *comma
 	return found;
 }
 
+int64
+history_last_sending(const Instance *instance, int step)
+{
+	int64 number = 0;
+	RowScan *scan;
+
+	CommandCounterIncrement();
+	scan = scan_back_from(&instance->id, instance->events);
+	while (number == 0 && rows_previous(scan))
+		if (read_step(scan) == step && !rows_is_null(scan, HISTORY_SECRET))
+			number = DatumGetInt64(rows_value(scan, HISTORY_NUMBER));
+	rows_end_and_close(scan);
+	return number;
+}
+
 char *
 history_last_error(const Instance *instance, int step, bool of_attempt)
 {

@@ -43,6 +43,9 @@ extern void history_append(Instance *instance, const Outcome *outcome, const cha
 /* False if the instance has sent no such command. */
 extern bool history_find_command(const pg_uuid_t *instance, int64 number, SentCommand *command);
 
+/* The number of the latest row that records the sending of a step's command, or 0. */
+extern int64 history_last_sending(const Instance *instance, int step);
+
 /* The latest error of a step in the phase that it is in, or NULL.  Timeouts have no attempt. */
 extern char *history_last_error(const Instance *instance, int step, bool of_attempt);
 

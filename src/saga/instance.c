@@ -280,6 +280,20 @@ instance_step(const Instance *instance, TimestampTz now)
 	return instance_next_move(instance, now).step;
 }
 
+/*
+ * Both are due, or the entry comes no later than is wanted.  The next timeout is
+ * seldom reached, so it is filed only once the one before it has come up.
+ */
+static bool
+will_do(const QueueEntry *queued, const QueueEntry *wanted, TimestampTz now, TimestampTz not_before)
+{
+	if (!queued->role || !wanted->role || strcmp(queued->role, wanted->role) != 0)
+		return false;
+	if (wanted->due <= now)
+		return queued->due <= now;
+	return queued->due > now && queued->due >= not_before && queued->due <= wanted->due;
+}
+
 static void
 requeue(Instance *instance, TimestampTz now, TimestampTz not_before)
 {
@@ -290,8 +304,7 @@ requeue(Instance *instance, TimestampTz now, TimestampTz not_before)
 	if (move.due != SAGA_NEVER)
 		wanted.role = instance_role(instance, &move);
 
-	if (queued->role && wanted.role && strcmp(queued->role, wanted.role) == 0 &&
-		Max(queued->due, now) == Max(wanted.due, now))
+	if (will_do(queued, &wanted, now, not_before))
 		return;
 	if (queued->role)
 		queue_remove(queued);

@@ -1,6 +1,6 @@
 /*
  * job.c
- *		An executor's work on one saga: a transaction for each move.
+ *		An executor's work on one saga: a transaction for each routine.
  *
  * An attempt that succeeds commits with its record.  One that fails is rolled
  * back whole, and recorded by the next transaction unless somebody else has
@@ -9,6 +9,10 @@
  * An attempt that kills the process leaves no record, and would be first in the
  * queue for every successor.  So a wary job durably notes each attempt before it
  * makes it, and whoever finds such a note records a fault.
+ *
+ * Moves that run no routine, such as sending the next command, share the
+ * transaction of the mail that makes them due.  Should that fail, the job is done
+ * again a move at a time, so that the error is laid at the right door.
  *
  * An error outside any attempt, as from an index that an administrator has added,
  * is no outcome of a step.  The saga shows it and is put off, so that the rest of
@@ -26,6 +30,7 @@
 #include "saga/intake.h"
 #include "saga/job.h"
 #include "worker/invoke.h"
+#include "worker/wake.h"
 #include "worker/worker.h"
 
 /* How long a noted attempt is out of the queue, so that others do not take it for lost. */
@@ -47,6 +52,8 @@ typedef struct Job
 	const QueueEntry *entry;
 	bool wary;
 	bool moved;
+	bool singly;   /* each move is to have its own transaction */
+	bool combined; /* the transaction under way has several */
 
 	/* The last look into the mailbox. */
 	TimestampTz looked_at;
@@ -93,6 +100,18 @@ claim(const Job *job, TimestampTz now)
 	return instance;
 }
 
+/* Others can have skipped its entry only if that has come due, so we seldom need to wake them. */
+static void
+commit_and_hand_back(const Instance *instance)
+{
+	TimestampTz due = instance->queued.role ? instance->queued.due : DT_NOEND;
+	Oid role = instance->queued.role ? routine_executor_role(instance->queued.role) : InvalidOid;
+
+	worker_commit();
+	if (due <= GetCurrentTimestamp())
+		wake_now(role, due);
+}
+
 /* True if there is another move to make at once. */
 static bool
 commit_instance(Job *job, Instance *instance, TimestampTz now)
@@ -101,11 +120,12 @@ commit_instance(Job *job, Instance *instance, TimestampTz now)
 
 	instance_write(instance, now, now);
 	more = has_more(job, instance, now);
-	if (!more)
-		instance_hand_back(instance);
-	worker_commit();
+	if (more)
+		worker_commit();
+	else
+		commit_and_hand_back(instance);
 
-	job->noted = job->begun = false;
+	job->noted = job->begun = job->combined = false;
 	job->moved = true;
 	return more;
 }
@@ -289,6 +309,21 @@ claim_for_reminder(const QueueEntry *entry, TimestampTz now)
 	return instance;
 }
 
+static void
+make_plain_moves(Job *job, Instance *instance, TimestampTz now)
+{
+	for (SagaMove move = instance_next_move(instance, now);
+		 move.kind == MOVE_ATTEMPT && move.due <= now && !runs_routine(instance, &move);
+		 move = instance_next_move(instance, now))
+	{
+		Outcome outcome;
+
+		job->combined = true;
+		outcome = attempt_make(instance, &move, NULL, now);
+		intake_after_move(instance, &outcome, now);
+	}
+}
+
 /* True if there is a move to make at once. */
 static bool
 heed_reminder(Job *job)
@@ -301,13 +336,15 @@ heed_reminder(Job *job)
 	worker_begin();
 	if (queue_take(job->entry))
 		instance = claim_for_reminder(job->entry, now);
-	if (instance && look_at_mail(job, instance, now))
-		more = commit_instance(job, instance, now);
+	if (instance == NULL)
+		worker_commit();
+	else if (!look_at_mail(job, instance, now))
+		commit_and_hand_back(instance);
 	else
 	{
-		if (instance)
-			instance_hand_back(instance);
-		worker_commit();
+		if (!job->singly)
+			make_plain_moves(job, instance, now);
+		more = commit_instance(job, instance, now);
 	}
 	MemoryContextSwitchTo(context);
 	return more;
@@ -346,29 +383,41 @@ put_off(const QueueEntry *entry, const ErrorData *error)
 	worker_commit();
 }
 
-bool
-job_run(const QueueEntry *entry, bool wary)
+/* Returns an error that came outside any attempt. */
+static ErrorData *
+try_job(Job *job)
 {
 	MemoryContext context = CurrentMemoryContext;
-	Job job = {.entry = entry, .wary = wary};
-	volatile bool moved = false;
 	ErrorData *volatile error = NULL;
 
 	PG_TRY();
 	{
-		if (entry->reminder == 0 || heed_reminder(&job))
-			while (try_move(&job))
+		if (job->entry->reminder == 0 || heed_reminder(job))
+			while (try_move(job))
 				CHECK_FOR_INTERRUPTS();
-		moved = job.moved;
 	}
 	PG_CATCH();
 	{
 		error = worker_abort(context);
 	}
 	PG_END_TRY();
+	return error;
+}
 
+bool
+job_run(const QueueEntry *entry, bool wary)
+{
+	MemoryContext context = CurrentMemoryContext;
+	Job job = {.entry = entry, .wary = wary};
+	ErrorData *error = try_job(&job);
+
+	if (error && job.combined)
+	{
+		job = (Job){.entry = entry, .wary = wary, .singly = true};
+		error = try_job(&job);
+	}
 	if (error)
 		put_off(entry, error);
 	MemoryContextSwitchTo(context);
-	return moved;
+	return job.moved && error == NULL;
 }

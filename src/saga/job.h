@@ -1,6 +1,6 @@
 /*
  * job.h
- *		An executor's work on one saga: a transaction for each move.
+ *		An executor's work on one saga: a transaction for each routine.
  */
 #ifndef OUTBOX_SAGA_JOB_H
 #define OUTBOX_SAGA_JOB_H

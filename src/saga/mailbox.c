@@ -38,9 +38,12 @@ is_awaited(const Instance *instance, const Mail *mail, Snapshot snapshot, bool i
 	return intake_would_take(instance, mail, earlier);
 }
 
-/* Of several who post the same at once, the short lock lets only one hear "true". */
+/*
+ * Whether the mail is awaited, if we "ask".  Of several who post the same at
+ * once, the short lock lets only one hear "true".
+ */
 static bool
-post(const pg_uuid_t *id, const Mail *mail)
+post(const pg_uuid_t *id, const Mail *mail, bool ask)
 {
 	Oid relid = catalog_relid(&mail_table);
 	uint32 hash = hash_bytes(id->data, UUID_LEN);
@@ -50,7 +53,7 @@ post(const pg_uuid_t *id, const Mail *mail)
 	RowScan *scan;
 
 	LockDatabaseObject(relid, hash, 0, ExclusiveLock);
-	in_transit = mail_is_in_transit(id, mail);
+	in_transit = ask && mail_is_in_transit(id, mail);
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	scan = instance_open(id, snapshot, AccessShareLock);
 	if (scan)
@@ -58,7 +61,7 @@ post(const pg_uuid_t *id, const Mail *mail)
 		Instance *instance = instance_read(scan);
 
 		rows_end_and_close(scan);
-		awaited = is_awaited(instance, mail, snapshot, in_transit);
+		awaited = ask && is_awaited(instance, mail, snapshot, in_transit);
 		mail_append(instance, mail);
 	}
 	UnregisterSnapshot(snapshot);
@@ -77,7 +80,7 @@ post_by_token(Slice given, Mail mail)
 		!token_has_secret(&token, &command.token.secret))
 		return false;
 	mail.subject = psprintf(INT64_FORMAT, token.command);
-	return post(&token.instance, &mail);
+	return post(&token.instance, &mail, true);
 }
 
 bool
@@ -87,9 +90,14 @@ mailbox_post_reply(Slice token, bool ok, Jsonb *data)
 }
 
 void
-mailbox_post_fault(Slice token, const char *error)
+mailbox_post_answer(Slice own_token, Mail mail)
 {
-	post_by_token(token, (Mail){.kind = MAIL_FAULT, .note = history_clip(slice_of_cstring(error))});
+	Token token;
+
+	if (!token_parse(own_token, &token))
+		return;
+	mail.subject = psprintf(INT64_FORMAT, token.command);
+	(void) post(&token.instance, &mail, false);
 }
 
 static const char *
@@ -149,7 +157,7 @@ saga_signal(PG_FUNCTION_ARGS)
 
 	PreventCommandIfReadOnly("saga.signal()");
 	require_signal(instance_get(id)->definition, mail.subject);
-	PG_RETURN_BOOL(post(id, &mail));
+	PG_RETURN_BOOL(post(id, &mail, true));
 }
 
 Datum
@@ -164,5 +172,5 @@ saga_cancel(PG_FUNCTION_ARGS)
 	};
 
 	PreventCommandIfReadOnly("saga.cancel()");
-	PG_RETURN_BOOL(post(&instance_get(id)->id, &mail));
+	PG_RETURN_BOOL(post(&instance_get(id)->id, &mail, true));
 }

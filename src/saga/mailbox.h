@@ -12,6 +12,7 @@
 #include "utils/jsonb.h"
 
 #include "common/slice.h"
+#include "saga/mail.h"
 
 /*
  * The answer to a command: a success with its result, or a refusal with its
@@ -20,7 +21,10 @@
  */
 extern bool mailbox_post_reply(Slice token, bool ok, Jsonb *data);
 
-/* Why a try at delivering a command failed, for the history.  It settles nothing. */
-extern void mailbox_post_fault(Slice token, const char *error);
+/*
+ * What came of delivering a command: a reply, or a fault for the history.  The
+ * token must be from the command in the log, since it is not checked.
+ */
+extern void mailbox_post_answer(Slice own_token, Mail mail);
 
 #endif

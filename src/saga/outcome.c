@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
 #include "utils/timestamp.h"
@@ -160,7 +159,7 @@ announce(const Instance *instance)
 							  slice_of_buffer(&payload), NULL);
 	attributes_restore(previous);
 	buffer_append(&message);
-	wake_announce_after_transaction();
+	wake_announce_after_transaction(wake_subject(&instance->id));
 
 	if (instance->state.status == SAGA_STUCK)
 		ereport(LOG, errmsg("instance %s of saga \"%s\" is stuck", id, name),
@@ -195,15 +194,14 @@ live_command(const Branch *branch)
 static void
 withdraw_settled(const Instance *instance, const Branch *before)
 {
-	CommandCounterIncrement();
 	for (int i = 0; i < instance->definition->plan.nsteps; i++)
 	{
 		int64 number = live_command(&before[i]);
-		SentCommand command;
 
+		/* Unless the first sending is still out, saga.retry() may have made another. */
 		if (number != 0 && number != live_command(&instance->state.branches[i]) &&
-			history_find_command(&instance->id, number, &command))
-			command_withdraw(token_format(&command.token));
+			!command_withdraw(&instance->id, number))
+			command_withdraw(&instance->id, history_last_sending(instance, i));
 	}
 }
 

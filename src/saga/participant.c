@@ -16,6 +16,7 @@
 #include "destination/redact.h"
 #include "inbox/receive.h"
 #include "log/attributes.h"
+#include "saga/history.h"
 #include "saga/mailbox.h"
 #include "saga/participant.h"
 #include "saga/result.h"
@@ -228,20 +229,20 @@ static void
 record(void *arg)
 {
 	const Note *note = arg;
+	Mail mail = {.kind = MAIL_REPLY, .ok = note->ok, .data = note->data};
 
 	if (note->fault)
-		mailbox_post_fault(note->token, note->fault);
-	else
-		(void) mailbox_post_reply(note->token, note->ok, note->data);
+		mail = (Mail){.kind = MAIL_FAULT, .note = history_clip(slice_of_cstring(note->fault))};
+	mailbox_post_answer(note->token, mail);
 }
 
 static void
 receive_reply(const Message *reply, Slice token)
 {
-	Note note = {.token = token};
+	Note note;
 
 	unwrap(json_parse(reply->payload), &note);
-	record(&note);
+	(void) mailbox_post_reply(token, note.ok, note.data);
 }
 
 void

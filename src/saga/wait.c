@@ -67,7 +67,7 @@ saga_wait(PG_FUNCTION_ARGS)
 	TimestampTz deadline = GetCurrentTimestamp() + timeout;
 
 	/* An end that a failover could take back is no end yet. */
-	if (wake_await(has_halted, &watch, timeout) && gate_has_standbys() &&
+	if (wake_await(wake_subject(watch.id), has_halted, &watch, timeout) && gate_has_standbys() &&
 		!gate_pass(deadline - GetCurrentTimestamp()))
 		watch.status = watch.turned_back ? SAGA_COMPENSATING : SAGA_RUNNING;
 	PG_RETURN_TEXT_P(cstring_to_text(instance_status_name(watch.status)));

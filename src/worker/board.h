@@ -91,7 +91,7 @@ typedef struct Prepared
 {
 	char gid[GIDSIZE];
 	bool log;
-	bool announce;
+	uint32 announce;
 	int ncalls;
 	Call calls[BOARD_PREPARED_CALLS];
 } Prepared;
@@ -104,7 +104,7 @@ typedef struct Board
 	bool watching; /* the launcher will look again soon, uncalled */
 	bool resurvey; /* a database may have been opened to workers */
 	uint64 tickets;
-	ConditionVariable progress[BOARD_CHANNELS]; /* by database, for SQL functions that wait */
+	ConditionVariable progress[BOARD_CHANNELS]; /* for SQL functions that wait */
 
 	int nposts; /* no entry from here on is in use */
 	Post posts[BOARD_POSTS];

@@ -37,7 +37,7 @@ census_take(void)
 	if (!census.preloaded || !settings_enabled || RecoveryInProgress())
 		return census;
 
-	census.starved = !wake_await(has_launcher, NULL, PATIENCE);
+	census.starved = !wake_await(WAKE_DELIVERY, has_launcher, NULL, PATIENCE);
 	overdue = GetCurrentTimestamp() - PATIENCE;
 
 	LWLockAcquire(board->lock, LW_SHARED);

@@ -8,6 +8,7 @@
 #include "commands/trigger.h"
 #include "fmgr.h"
 #include "miscadmin.h"
+#include "port/pg_bitutils.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
@@ -27,8 +28,8 @@ static struct
 {
 	bool log;
 	bool reconfigure;
-	bool announce;
-	bool anything; /* it ends a prepared transaction, and nobody knows what that did */
+	uint32 announce; /* a bit for each subject */
+	bool anything;	 /* it ends a prepared transaction, and nobody knows what that did */
 	bool has_gid;
 	char gid[GIDSIZE];
 	List *calls; /* in TopTransactionContext */
@@ -52,7 +53,7 @@ wake_locked(Oid role, TimestampTz due, Occasion occasion)
 	return post;
 }
 
-static void
+void
 wake_now(Oid role, TimestampTz due)
 {
 	wake_locked(role, due, OCCASION_WORK);
@@ -131,8 +132,8 @@ after_transaction(ResourceReleasePhase phase, bool is_commit, bool is_top_level,
 		wake_relay();
 	foreach (cell, pending.calls)
 		wake_now(((Call *) lfirst(cell))->role, ((Call *) lfirst(cell))->due);
-	if (pending.announce || pending.anything)
-		wake_announce();
+	for (uint32 left = pending.anything ? PG_UINT32_MAX : pending.announce; left; left &= left - 1)
+		wake_announce(pg_rightmost_one_pos32(left));
 	memset(&pending, 0, sizeof(pending));
 }
 
@@ -216,27 +217,34 @@ outbox_wake(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-static ConditionVariable *
-progress_channel(void)
+int
+wake_subject(const pg_uuid_t *id)
 {
-	return &board->progress[MyDatabaseId % BOARD_CHANNELS];
+	StaticAssertStmt(BOARD_CHANNELS == 32, "each subject needs its bit in a uint32");
+	return WAKE_DELIVERY + 1 + id->data[UUID_LEN - 1] % (BOARD_CHANNELS - 1);
+}
+
+static ConditionVariable *
+progress_channel(int subject)
+{
+	return &board->progress[(MyDatabaseId + subject) % BOARD_CHANNELS];
 }
 
 void
-wake_announce(void)
+wake_announce(int subject)
 {
 	if (board)
-		ConditionVariableBroadcast(progress_channel());
+		ConditionVariableBroadcast(progress_channel(subject));
 }
 
 void
-wake_announce_after_transaction(void)
+wake_announce_after_transaction(int subject)
 {
-	pending.announce = true;
+	pending.announce |= 1U << subject;
 }
 
 bool
-wake_await(bool (*check)(void *), void *arg, int64 timeout)
+wake_await(int subject, bool (*check)(void *), void *arg, int64 timeout)
 {
 	TimestampTz deadline = GetCurrentTimestamp() + timeout;
 	MemoryContext scratch =
@@ -254,7 +262,7 @@ wake_await(bool (*check)(void *), void *arg, int64 timeout)
 			break;
 		MemoryContextReset(scratch);
 		if (board)
-			ConditionVariableTimedSleep(progress_channel(), sleep,
+			ConditionVariableTimedSleep(progress_channel(subject), sleep,
 										compat_wait_event("OutboxProgress"));
 		else
 		{

@@ -9,6 +9,7 @@
 #define OUTBOX_SAGA_WAKE_H
 
 #include "datatype/timestamp.h"
+#include "utils/uuid.h"
 
 /* In place of a role: the database's relay. */
 #define WAKE_RELAY InvalidOid
@@ -25,6 +26,9 @@ extern void wake_init(void);
  */
 extern void wake_after_transaction(Oid role, TimestampTz due);
 
+/* The same, for a transaction that has just ended. */
+extern void wake_now(Oid role, TimestampTz due);
+
 /* This transaction has drawn positions in the log. */
 extern void wake_for_log(void);
 
@@ -36,14 +40,18 @@ extern void wake_for_log(void);
 extern void wake_when_prepared_as(const char *gid);
 extern void wake_for_prepared(const char *gid);
 
+/* What a wait is about, so that it is not woken for everything.  Unrelated ones may share one. */
+#define WAKE_DELIVERY 0
+extern int wake_subject(const pg_uuid_t *id);
+
 /*
  * Sleep until check(arg) holds, or return false after "timeout" microseconds.
- * It is tried whenever somebody announces progress, and now and then besides,
- * in a memory context that is reset each time.
+ * It is tried whenever somebody announces progress on the subject, and now and
+ * then besides, in a memory context that is reset each time.
  */
-extern bool wake_await(bool (*check)(void *), void *arg, int64 timeout);
-extern void wake_announce(void);
-extern void wake_announce_after_transaction(void);
+extern bool wake_await(int subject, bool (*check)(void *), void *arg, int64 timeout);
+extern void wake_announce(int subject);
+extern void wake_announce_after_transaction(int subject);
 
 /* The position up to which the relay has found the log durable, or 0. */
 extern int64 wake_get_durable(void);

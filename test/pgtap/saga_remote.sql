@@ -18,14 +18,14 @@ END;
 CREATE FUNCTION id() RETURNS uuid RETURN (SELECT id FROM current);
 CREATE VIEW instance AS SELECT * FROM saga.instances WHERE id = id();
 CREATE VIEW commands AS
-SELECT n, substr(topic, 3) AS name, payload, attributes, attributes ->> 'sagatoken' AS token
+SELECT n, id, substr(topic, 3) AS name, payload, attributes, attributes ->> 'sagatoken' AS token
 FROM outbox.pending() WITH ORDINALITY m (seq, id, source, topic, key, payload, attributes, created_at, n)
 WHERE attributes ->> 'sagaid' = id()::text;
 CREATE FUNCTION sent() RETURNS text RETURN (SELECT string_agg(name, ' ' ORDER BY n) FROM commands);
 CREATE FUNCTION token(command text) RETURNS text
 RETURN (SELECT token FROM commands WHERE name = command ORDER BY n DESC LIMIT 1);
 CREATE FUNCTION is_out(command text) RETURNS boolean
-RETURN EXISTS (SELECT FROM outbox.awaited WHERE handle = token(command));
+RETURN EXISTS (SELECT FROM outbox.awaited JOIN commands USING (id) WHERE token = token(command));
 CREATE FUNCTION story() RETURNS text
 RETURN (SELECT string_agg(concat_ws(' ', step, outcome), ', ' ORDER BY number)
         FROM saga.history WHERE instance = id());
