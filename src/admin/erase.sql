@@ -7,6 +7,8 @@ LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'outbox_erase_lines';
 -- In the log, it looks only at what comes after a position.
 CREATE FUNCTION outbox._erase(key text, opening text, after bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    span record;
 BEGIN
     PERFORM outbox._require(key, 'key');
     IF current_setting('transaction_isolation') <> 'read committed' THEN
@@ -23,12 +25,14 @@ BEGIN
     UPDATE outbox.delayed SET line = outbox._erase_lines(line, key, opening)
     WHERE outbox._erase_lines(line, key, opening) IS NOT NULL;
     -- Segments have no statistics, and without them only a closed range gets an index scan.
-    FOR generation IN 0 .. 7 LOOP
-        EXECUTE format('UPDATE %s SET lines = outbox._erase_lines(lines, $1, $2) '
-                       'WHERE last_seq > $3 AND last_seq <= $4 '
-                       'AND outbox._erase_lines(lines, $1, $2) IS NOT NULL',
-                       outbox._segment_table(generation))
-        USING key, opening, after, outbox._head();
+    FOR span IN SELECT * FROM outbox._spans(key, after) LOOP
+        FOR generation IN 0 .. 7 LOOP
+            EXECUTE format('UPDATE %s SET lines = outbox._erase_lines(lines, $1, $2) '
+                           'WHERE last_seq > $3 AND last_seq <= $4 '
+                           'AND outbox._erase_lines(lines, $1, $2) IS NOT NULL',
+                           outbox._segment_table(generation))
+            USING key, opening, span.after, least(span.through, outbox._head());
+        END LOOP;
     END LOOP;
 
     -- This also has the relay drop the messages that it has in memory.

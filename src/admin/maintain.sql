@@ -24,11 +24,11 @@ BEGIN
     IF outbox._halt_state() = 2 THEN
         RETURN false;
     END IF;
+    -- Under a steady load, one job may always find work.  The array gives each its turn.
     RETURN outbox._turn_ring(current_setting('outbox_saga.log_retention')::interval,
                              'outbox._all_have_passed')
-           OR inbox._expire()
-           OR saga._expire()
-           OR saga._trim_barrier();
+           OR true = ANY (ARRAY[outbox._summarize(), inbox._expire(), saga._expire(),
+                                saga._trim_barrier()]);
 END
 $$;
 

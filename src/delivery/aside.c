@@ -45,10 +45,11 @@ enum
 
 static CatalogName aside_table = CATALOG_NAME("outbox", "aside");
 static CatalogName aside_index = CATALOG_NAME("outbox", "aside_pkey");
+static CatalogName id_index = CATALOG_NAME("outbox", "aside_by_id");
 static CatalogName hold_table = CATALOG_NAME("outbox", "hold");
 static CatalogName hold_index = CATALOG_NAME("outbox", "hold_pkey");
 
-/* Both indexes start with the subscription and the strand. */
+/* Both primary keys start with the subscription and the strand. */
 static void
 make_keys(ScanKey keys, int32 subscription, int64 strand)
 {
@@ -77,6 +78,17 @@ RowScan *
 aside_scan_all(int32 subscription)
 {
 	return scan_messages(subscription, 0, 0, 1);
+}
+
+RowScan *
+aside_scan_id(int32 subscription, const pg_uuid_t *id)
+{
+	ScanKeyData keys[2];
+
+	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_UUID_EQ, PointerGetDatum(id));
+	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(subscription));
+	CommandCounterIncrement();
+	return rows_scan(rows_open(&aside_table, RowExclusiveLock), &id_index, NULL, 2, keys);
 }
 
 int64
@@ -221,8 +233,8 @@ aside_hold(RowScan *scan)
 	};
 }
 
-static RowScan *
-scan_one_hold(int32 subscription, int64 strand)
+RowScan *
+aside_scan_hold(int32 subscription, int64 strand)
 {
 	ScanKeyData keys[2];
 
@@ -234,7 +246,7 @@ scan_one_hold(int32 subscription, int64 strand)
 void
 aside_store_hold(int32 subscription, const HoldRow *hold, const char *error)
 {
-	RowScan *scan = scan_one_hold(subscription, hold->strand);
+	RowScan *scan = aside_scan_hold(subscription, hold->strand);
 	bool nulls[HOLD_COLUMNS] = {[HOLD_FAILED_AT] = !error, [HOLD_LAST_ERROR] = !error};
 	Datum values[HOLD_COLUMNS] = {
 		[HOLD_SUBSCRIPTION] = Int32GetDatum(subscription),
@@ -261,7 +273,7 @@ aside_store_hold(int32 subscription, const HoldRow *hold, const char *error)
 void
 aside_delete_hold(int32 subscription, int64 strand)
 {
-	RowScan *scan = scan_one_hold(subscription, strand);
+	RowScan *scan = aside_scan_hold(subscription, strand);
 
 	if (rows_next(scan))
 		rows_delete(scan->rel, &scan->slot->tts_tid);

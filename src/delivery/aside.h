@@ -22,9 +22,10 @@ typedef struct HoldRow
 extern void aside_insert(int32 subscription, int64 strand, const Message *message);
 extern void aside_delete(int32 subscription, int64 strand, int64 seq);
 
-/* Scan one strand from a position on, or all of them.  End with rows_end_and_close(). */
+/* Scan one strand from a position on, all of them, or one id.  End with rows_end_and_close(). */
 extern RowScan *aside_scan_strand(int32 subscription, int64 strand, int64 from);
 extern RowScan *aside_scan_all(int32 subscription);
+extern RowScan *aside_scan_id(int32 subscription, const pg_uuid_t *id);
 
 /* Of the scan's current row.  The message points into it, or the current memory context. */
 extern int64 aside_strand(RowScan *scan);
@@ -35,6 +36,7 @@ extern TimestampTz aside_created_at(RowScan *scan);
 extern void aside_message(RowScan *scan, Message *message);
 
 extern RowScan *aside_scan_holds(int32 subscription, Snapshot snapshot);
+extern RowScan *aside_scan_hold(int32 subscription, int64 strand);
 extern HoldRow aside_hold(RowScan *scan);
 
 /* Insert or replace a hold.  With an error, an attempt has just failed. */

@@ -59,13 +59,12 @@ ledger_start_afresh(Ledger *ledger, int64 strand, int64 seq)
 	store_hold(ledger, &row, NULL);
 }
 
-Ledger *
-ledger_load_as_of(const Subscription *subscription, Snapshot snapshot)
+static Ledger *
+make_ledger(const Subscription *subscription)
 {
 	Ledger *ledger = palloc0(sizeof(Ledger));
 	HASHCTL hash = {
 		.keysize = sizeof(int64), .entrysize = sizeof(Hold), .hcxt = CurrentMemoryContext};
-	RowScan *scan;
 
 	ledger->subscription = subscription;
 	ledger->context = CurrentMemoryContext;
@@ -73,11 +72,12 @@ ledger_load_as_of(const Subscription *subscription, Snapshot snapshot)
 		hash_create("outbox_saga holds", 8, &hash, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	ledger->queue = pairingheap_allocate(earlier_first, NULL);
 	positions_init(&ledger->progress);
+	return ledger;
+}
 
-	/* One snapshot for both, or a message on its way aside could be in neither. */
-	snapshot = RegisterSnapshot(snapshot);
-	progress_load(subscription->id, snapshot, &ledger->progress);
-	scan = aside_scan_holds(subscription->id, snapshot);
+static void
+load_holds(Ledger *ledger, RowScan *scan)
+{
 	while (rows_next(scan))
 	{
 		HoldRow row = aside_hold(scan);
@@ -85,6 +85,17 @@ ledger_load_as_of(const Subscription *subscription, Snapshot snapshot)
 		set_hold(ledger, &row);
 	}
 	rows_end_and_close(scan);
+}
+
+Ledger *
+ledger_load_as_of(const Subscription *subscription, Snapshot snapshot)
+{
+	Ledger *ledger = make_ledger(subscription);
+
+	/* One snapshot for both, or a message on its way aside could be in neither. */
+	snapshot = RegisterSnapshot(snapshot);
+	progress_load(subscription->id, snapshot, &ledger->progress);
+	load_holds(ledger, aside_scan_holds(subscription->id, snapshot));
 	UnregisterSnapshot(snapshot);
 
 	ledger->saved_cursor = positions_cursor(&ledger->progress);
@@ -97,14 +108,29 @@ ledger_load(const Subscription *subscription)
 	return ledger_load_as_of(subscription, GetLatestSnapshot());
 }
 
-Ledger *
-ledger_load_taken(int32 id)
+static Subscription *
+get_taken(int32 id)
 {
 	Subscription *subscription = subscription_get(id);
 
 	if (subscription == NULL)
 		elog(ERROR, "subscription %d does not exist", id);
-	return ledger_load(subscription);
+	return subscription;
+}
+
+Ledger *
+ledger_load_taken(int32 id)
+{
+	return ledger_load(get_taken(id));
+}
+
+Ledger *
+ledger_load_strand(int32 id, int64 strand)
+{
+	Ledger *ledger = make_ledger(get_taken(id));
+
+	load_holds(ledger, aside_scan_hold(id, strand));
+	return ledger;
 }
 
 /* Put the strand's next message at its head, or let go of the strand if it has none. */

@@ -59,6 +59,9 @@ extern void ledger_save(Ledger *ledger);
 /* The same by id, for a command that has taken the subscription. */
 extern Ledger *ledger_load_taken(int32 id);
 
+/* Or with one hold and no progress, for a command on a message of that strand aside. */
+extern Ledger *ledger_load_strand(int32 id, int64 strand);
+
 /* Only to read: for a query that shows it beside rows of the ledger's tables. */
 extern Ledger *ledger_load_as_of(const Subscription *subscription, Snapshot snapshot);
 

@@ -49,6 +49,7 @@ CREATE TABLE outbox.aside (
     line text NOT NULL,
     PRIMARY KEY (subscription, strand, seq)
 );
+CREATE INDEX aside_by_id ON outbox.aside (id, subscription);
 -- To compress a large message would stall the relay, and take as much memory again.
 ALTER TABLE outbox.aside ALTER line SET STORAGE EXTERNAL;
 SELECT pg_catalog.pg_extension_config_dump('outbox.aside', '');

@@ -12,6 +12,7 @@
 #include "common/arguments.h"
 #include "delivery/ledger.h"
 #include "log/gate.h"
+#include "log/summary.h"
 #include "worker/wake.h"
 
 /* A backlog is counted this far, and estimated from there on. */
@@ -25,9 +26,14 @@ PG_FUNCTION_INFO_V1(outbox_is_owed);
 static LogScan *
 scan_from_cursor(const Ledger *ledger)
 {
+	const Subscription *subscription = ledger->subscription;
 	LogScan *scan = ledger_scan(ledger);
 
 	scan->skip_holes = true;
+	if (subscription->address)
+		scan->terms = summary_term(slice_of_cstring(subscription->address));
+	else if (subscription->former == NIL)
+		scan->terms = summary_terms_of_topics(subscription->filter.topics);
 	return scan;
 }
 

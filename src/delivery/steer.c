@@ -33,79 +33,99 @@ ledger_argument(FunctionCallInfo fcinfo)
 	return ledger_load_taken(PG_GETARG_INT32(0));
 }
 
-/* Find a message aside by its id. */
-static bool
-find_aside(const Ledger *ledger, const pg_uuid_t *id, int64 *strand, int64 *seq)
+/* The ledger of the strand in which a message is aside, or NULL. */
+static Ledger *
+find_aside(int32 subscription, const pg_uuid_t *id, int64 *strand, int64 *seq)
 {
-	RowScan *scan = aside_scan_all(ledger->subscription->id);
-	bool found = false;
+	RowScan *scan = aside_scan_id(subscription, id);
+	Ledger *ledger = NULL;
 
-	while (!found && rows_next(scan))
+	if (rows_next(scan))
 	{
-		found = id_equals(aside_id(scan), id);
 		*strand = aside_strand(scan);
 		*seq = aside_seq(scan);
+		ledger = ledger_load_strand(subscription, *strand);
 	}
 	rows_end_and_close(scan);
-	return found;
+	return ledger;
 }
 
-/* (subscription, id): start one failing message, or all, afresh.  Returns how many. */
-Datum
-outbox_redeliver(PG_FUNCTION_ARGS)
+static bool
+redeliver_one(int32 subscription, const pg_uuid_t *id)
 {
-	Ledger *ledger = ledger_argument(fcinfo);
-	bool all = PG_ARGISNULL(1);
 	int64 strand = 0;
 	int64 seq = 0;
+	Ledger *ledger = find_aside(subscription, id, &strand, &seq);
+	const Hold *hold = ledger ? ledger_find_hold(ledger, strand) : NULL;
+
+	if (hold == NULL || hold->row.seq != seq)
+		return false;
+	ledger_start_afresh(ledger, strand, seq);
+	return true;
+}
+
+static int64
+redeliver_all(Ledger *ledger)
+{
+	RowScan *scan = aside_scan_holds(ledger->subscription->id, NULL);
 	int64 count = 0;
-	RowScan *scan;
 
-	if (!all && !find_aside(ledger, PG_GETARG_UUID_P(1), &strand, &seq))
-		PG_RETURN_INT64(0);
-
-	scan = aside_scan_holds(ledger->subscription->id, NULL);
 	while (rows_next(scan))
 	{
 		HoldRow hold = aside_hold(scan);
 
-		if (all ? hold.attempts > 0 : hold.seq == seq)
+		if (hold.attempts > 0)
 		{
 			ledger_start_afresh(ledger, hold.strand, hold.seq);
 			count++;
 		}
 	}
 	rows_end_and_close(scan);
-	PG_RETURN_INT64(count);
+	return count;
+}
+
+/* (subscription, id): start one failing message, or all, afresh.  Returns how many. */
+Datum
+outbox_redeliver(PG_FUNCTION_ARGS)
+{
+	if (PG_ARGISNULL(1))
+		PG_RETURN_INT64(redeliver_all(ledger_argument(fcinfo)));
+	PG_RETURN_INT64(redeliver_one(PG_GETARG_INT32(0), PG_GETARG_UUID_P(1)));
+}
+
+static bool
+discard_from_log(Ledger *ledger, const pg_uuid_t *id)
+{
+	LogScan *scan = ledger_scan(ledger);
+	bool found = false;
+	Message message;
+	int64 gap;
+
+	scan->skip_holes = true;
+	scan_look_for_id(scan, id);
+	while (!found && ledger_next_owed(ledger, scan, &message, &gap))
+		found = id_equals(&message.id, id);
+	if (found)
+		ledger_pass(ledger, message.seq, message.seq);
+	scan_end(scan);
+	ledger_save(ledger);
+	return found;
 }
 
 /* (subscription, id): settle one message, wherever it is.  False if it was not owed. */
 Datum
 outbox_discard(PG_FUNCTION_ARGS)
 {
-	Ledger *ledger = ledger_argument(fcinfo);
 	pg_uuid_t *id = PG_GETARG_UUID_P(1);
-	int64 strand;
-	int64 seq;
-	bool found = find_aside(ledger, id, &strand, &seq);
+	int64 strand = 0;
+	int64 seq = 0;
+	Ledger *ledger = find_aside(PG_GETARG_INT32(0), id, &strand, &seq);
 
-	if (found)
-		ledger_settle_aside(ledger, strand, seq);
-	else
-	{
-		LogScan *scan = ledger_scan(ledger);
-		Message message;
-		int64 gap;
-
-		scan->skip_holes = true;
-		while (!found && ledger_next_owed(ledger, scan, &message, &gap))
-			found = id_equals(&message.id, id);
-		if (found)
-			ledger_pass(ledger, message.seq, message.seq);
-		scan_end(scan);
-	}
+	if (ledger == NULL)
+		PG_RETURN_BOOL(discard_from_log(ledger_argument(fcinfo), id));
+	ledger_settle_aside(ledger, strand, seq);
 	ledger_save(ledger);
-	PG_RETURN_BOOL(found);
+	PG_RETURN_BOOL(true);
 }
 
 static int64

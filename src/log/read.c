@@ -15,6 +15,7 @@
 #include "log/gate.h"
 #include "log/read.h"
 #include "log/scan.h"
+#include "log/summary.h"
 #include "log/topics.h"
 
 PG_FUNCTION_INFO_V1(outbox_read);
@@ -72,6 +73,7 @@ outbox_read(PG_FUNCTION_ARGS)
 				errhint("Pass 0 to go on from the oldest message. A subscription keeps messages "
 						"until they are settled."));
 
+	scan->terms = summary_terms_of_topics(topics);
 	scan->limit = gate_limit();
 	while (max > 0 && scan_next(scan, &message))
 	{

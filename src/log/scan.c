@@ -13,6 +13,7 @@
 #include "common/backoff.h"
 #include "log/gate.h"
 #include "log/scan.h"
+#include "log/summary.h"
 
 PG_FUNCTION_INFO_V1(outbox_find);
 PG_FUNCTION_INFO_V1(outbox_head);
@@ -164,11 +165,23 @@ load_row(LogScan *scan)
 	return scan->lines.len > 0;
 }
 
+static void
+sift(LogScan *scan)
+{
+	int64 position =
+		summary_skip(scan->terms, scan->snapshot, scan->position, scan->limit, &scan->sifted);
+
+	if (position > scan->position)
+		scan_seek(scan, position);
+}
+
 static bool
 load_lines(LogScan *scan)
 {
 	for (;;)
 	{
+		if (scan->terms != NIL && scan->position >= scan->sifted)
+			sift(scan);
 		if (!find_row(scan) || scan->position >= scan->limit)
 			return false;
 		if (load_row(scan))
@@ -343,17 +356,25 @@ outbox_position_before(PG_FUNCTION_ARGS)
 	PG_RETURN_INT64(scan_position_before(PG_GETARG_TIMESTAMPTZ(0)));
 }
 
+void
+scan_look_for_id(LogScan *scan, const pg_uuid_t *id)
+{
+	char *formatted = palloc(ID_TEXT_LEN);
+
+	id_format(id, formatted);
+	scan->clue = (Slice){formatted, ID_TEXT_LEN};
+	scan->terms = summary_term(scan->clue);
+}
+
 /* The first position in a range whose message has this id, or 0. */
 static int64
 find_between(int64 after, int64 limit, const pg_uuid_t *id, TimestampTz *created_at)
 {
 	LogScan *scan = scan_begin(after, NULL);
-	char formatted[ID_TEXT_LEN];
 	int64 seq = 0;
 	Message message;
 
-	id_format(id, formatted);
-	scan->clue = (Slice){formatted, ID_TEXT_LEN};
+	scan_look_for_id(scan, id);
 	scan->limit = limit;
 	scan->skip_holes = true;
 	while (seq == 0 && scan_next(scan, &message))

@@ -24,6 +24,7 @@ typedef struct LogScan
 	int64 limit;	 /* go no further than this */
 	bool skip_holes; /* go past holes; then "position" is no use as a cursor */
 	Slice clue;		 /* rows whose text lacks this may be passed over */
+	List *terms;	 /* and so may spans that have none of these, unless it is NIL: see summary.h */
 
 	bool at_hole; /* the scan has stopped at a hole, not at the end */
 	Ring ring;
@@ -36,6 +37,7 @@ typedef struct LogScan
 	bool exhausted[RING_SIZE];
 	RowScan *row;
 	Slice lines;
+	int64 sifted; /* the summaries rule out nothing more up to here */
 } LogScan;
 
 /*
@@ -51,6 +53,16 @@ extern void scan_seek(LogScan *scan, int64 position);
 
 /* The message is valid until the next call.  Addressed messages are included. */
 extern bool scan_next(LogScan *scan, Message *message);
+
+/* Was the message that scan_next() returned the last of its row? */
+static inline bool
+scan_is_between_rows(const LogScan *scan)
+{
+	return scan->lines.len == 0;
+}
+
+/* Have the scan pass over what it can of the messages that have other ids. */
+extern void scan_look_for_id(LogScan *scan, const pg_uuid_t *id);
 
 /*
  * Instead of scan_next(): the last message up to the limit, which then moves below

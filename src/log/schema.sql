@@ -66,6 +66,15 @@ ALTER TABLE outbox.segment ENABLE ALWAYS TRIGGER reconfigure;
 -- The log has no hole up to here.  It spares a new relay a long scan, so it is not dumped.
 CREATE TABLE outbox.frontier (seq bigint PRIMARY KEY);
 
+-- What the messages in a span of positions may have: see summary.c.  The filters depend on
+-- the encoding and the byte order, so they are made anew rather than dumped.
+CREATE TABLE outbox.summary (
+    last_seq bigint PRIMARY KEY,
+    after bigint NOT NULL,
+    filter bytea NOT NULL
+);
+ALTER TABLE outbox.summary ALTER filter SET STORAGE PLAIN;
+
 -- Messages that enter the log when they fall due.
 CREATE TABLE outbox.delayed (
     id uuid PRIMARY KEY,

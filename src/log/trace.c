@@ -17,6 +17,7 @@
 #include "log/attributes.h"
 #include "log/gate.h"
 #include "log/scan.h"
+#include "log/summary.h"
 
 PG_FUNCTION_INFO_V1(outbox_trace_text);
 PG_FUNCTION_INFO_V1(outbox_trace_uuid);
@@ -90,6 +91,7 @@ collect(const char *name)
 	Message message;
 
 	scan->clue = message_clue(wanted, id_is_formatted(wanted));
+	scan->terms = summary_term(wanted);
 	scan->skip_holes = true;
 	scan->limit = gate_limit();
 	while (scan_next(scan, &message))

@@ -24,6 +24,7 @@
 
 #include "log/gate.h"
 #include "log/scan.h"
+#include "log/summary.h"
 
 /* For the planner, since a cached plan outlasts any true figure. */
 #define ASSUMED_MESSAGES 100000
@@ -35,7 +36,8 @@ enum
 {
 	USELESS = InvalidStrategy,
 	IS_ID = BTMaxStrategyNumber + 1,
-	IS_FIELD,
+	IS_KEY,
+	IS_TOPIC,
 };
 
 /* The members of a plan's fdw_private. */
@@ -121,7 +123,7 @@ meaning_of(int column, Oid operator, Oid collation)
 		return IS_ID;
 	if ((column == MESSAGE_TOPIC || column == MESSAGE_KEY) && get_opcode(operator) == F_TEXTEQ &&
 		OidIsValid(collation) && get_collation_isdeterministic(collation))
-		return IS_FIELD;
+		return column == MESSAGE_KEY ? IS_KEY : IS_TOPIC;
 	return USELESS;
 }
 
@@ -215,18 +217,18 @@ narrow(LogScan *scan, int meaning, ExprState *expression, ExprContext *context)
 		scan->limit = 0;
 	else if (meaning == IS_ID)
 	{
-		char *formatted = palloc(ID_TEXT_LEN);
-
-		id_format(DatumGetUUIDP(value), formatted);
-		scan->clue = (Slice){formatted, ID_TEXT_LEN};
+		scan_look_for_id(scan, DatumGetUUIDP(value));
 		scan_seek(scan, Max(scan->position, scan_position_before_id(DatumGetUUIDP(value))));
 	}
-	else if (meaning == IS_FIELD)
+	else if (meaning == IS_KEY || meaning == IS_TOPIC)
 	{
-		Slice clue = message_clue(slice_of_text(DatumGetTextPCopy(value)), false);
+		Slice field = slice_of_text(DatumGetTextPCopy(value));
+		Slice clue = message_clue(field, false);
 
 		if (clue.len > scan->clue.len)
 			scan->clue = clue;
+		if (meaning == IS_KEY || scan->terms == NIL)
+			scan->terms = summary_term(field);
 	}
 	else
 		narrow_by_seq(scan, meaning, value, exprType((Node *) expression->expr));

@@ -14,6 +14,7 @@ NOT_DUMPED = {
     "outbox.installation": "tells the copy from the original",
     "outbox.outage": "is found again by trying",
     "outbox.starting": "has no committed rows",
+    "outbox.summary": "is made again from the log",
 }
 
 

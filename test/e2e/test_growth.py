@@ -15,11 +15,11 @@ LINE_ENTRIES = """SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM 
                   WHERE indrelid IN ('saga.lock_line'::regclass, 'saga.lock_mark'::regclass)"""
 
 
-def entries_read(db, query):
+def entries_read(db, query, counter=LINE_ENTRIES):
     with db.transaction():
-        before = db.one(LINE_ENTRIES)
+        before = db.one(counter)
         db.sql(query)
-        return db.one(LINE_ENTRIES) - before
+        return db.one(counter) - before
 
 
 def buffers(db, query):
@@ -168,3 +168,15 @@ def test_erasing_a_saga_reaches_a_segment_that_is_retired_but_not_emptied(db):
         assert db.one(kept) == 1
         db.sql("SELECT saga.erase(%s)", [instance])
         assert db.one(kept) == 0
+
+
+@pytest.mark.parametrize("command", ["redeliver", "discard"])
+def test_command_on_one_message_reads_no_other_that_is_aside(db, command):
+    db.sql("""CREATE PROCEDURE fail(outbox.message) LANGUAGE plpgsql AS $$BEGIN RAISE 'no'; END$$;
+              SELECT outbox.subscribe('s', '*', outbox.handler('fail'),
+                                      retry => outbox.backoff('1 h', '1 h', '1 day'))""")
+    ids = db.column("SELECT outbox.publish('t', '1', n::text) FROM generate_series(1, 200) n")
+    wait_until(lambda: db.one("SELECT failing FROM outbox.status") == len(ids))
+    read = """SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
+              WHERE indrelid IN ('outbox.aside'::regclass, 'outbox.hold'::regclass)"""
+    assert 0 < entries_read(db, f"SELECT outbox.{command}('s', '{ids[100]}')", read) < 20
