@@ -210,6 +210,13 @@ triggers_open_table(Oid relid)
 				errmsg("\"%s\" is not a table", get_rel_name(relid)),
 				errhint("Name the table that stores the rows."));
 
+	/* A read-only transaction may write to it, but could not publish. */
+	if (get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("\"%s\" is a temporary table", get_rel_name(relid)),
+				errdetail("The changes of a temporary table cannot be published."),
+				errhint("Use a permanent or an unlogged table, or call outbox.publish()."));
+
 	/* Before the lock, so that strangers cannot block writers; and after, for a new owner. */
 	check_owner(relid);
 	rel = table_open(relid, ShareRowExclusiveLock);

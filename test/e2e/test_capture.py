@@ -417,3 +417,12 @@ def test_an_owner_without_the_grant_adds_partitions_but_no_triggers(sales):
         with pytest.raises(errors.InsufficientPrivilege):
             app.sql(f"""CREATE TRIGGER x AFTER INSERT ON t
                         FOR EACH ROW EXECUTE FUNCTION outbox.{function}('topic=x')""")
+
+
+@pytest.mark.parametrize("call", ["capture('scratch')", "adopt('scratch', 'topic')"])
+def test_temporary_table_is_refused_and_stays_writable_when_read_only(db, call):
+    db.sql("CREATE TEMP TABLE scratch (id uuid PRIMARY KEY, payload jsonb)")
+    with pytest.raises(errors.WrongObjectType, match='"scratch" is a temporary table'):
+        db.sql(f"SELECT outbox.{call}")
+    db.sql("BEGIN READ ONLY; INSERT INTO scratch VALUES (gen_random_uuid(), '{}'); COMMIT")
+    assert db.one("SELECT count(*) FROM scratch") == 1
