@@ -37,6 +37,7 @@ static const char *const operations[] = {
 /* How to publish the changes of one table or partition. */
 typedef struct Capture
 {
+	Oid root;
 	Slice topics[lengthof(operations)];
 	Slice heads[lengthof(operations)]; /* the payload, up to the value of "old" */
 	List *columns;
@@ -113,6 +114,7 @@ make_capture(Relation rel, Oid root, List *options)
 		appendStringInfoString(&head, ",\"old\":");
 		capture->heads[i] = slice_of_buffer(&head);
 	}
+	capture->root = root;
 	capture->columns = choose_columns(RelationGetDescr(rel), options);
 	capture->key = choose_key(RelationGetDescr(rel), root, options);
 	capture->splits_key_changes = options_have_flag(options, FLAG_SPLIT_KEY_CHANGES);
@@ -192,7 +194,7 @@ publish_insert(const Capture *capture, Relation rel, TupleTableSlot *row, HeapTu
 	write_change(&payload, capture, TRIGGER_EVENT_INSERT, NULL, row);
 	message =
 		finish_message(&payload, capture, TRIGGER_EVENT_INSERT, column_key(capture->key, row));
-	order_publish(&message, rel, NULL, version, false);
+	order_publish(&message, &(Change){capture->root, rel, .new = version});
 }
 
 static void
@@ -204,7 +206,7 @@ publish_delete(const Capture *capture, Relation rel, TupleTableSlot *row, HeapTu
 	write_change(&payload, capture, TRIGGER_EVENT_DELETE, row, NULL);
 	message =
 		finish_message(&payload, capture, TRIGGER_EVENT_DELETE, column_key(capture->key, row));
-	order_publish(&message, rel, version, NULL, false);
+	order_publish(&message, &(Change){capture->root, rel, .old = version, .vacated = &message.key});
 }
 
 static void
@@ -212,7 +214,8 @@ publish_update(const Capture *capture, TriggerData *trigger)
 {
 	Relation rel = trigger->tg_relation;
 	Slice key = column_key(capture->key, trigger->tg_newslot);
-	bool key_changed = !slice_equals(key, column_key(capture->key, trigger->tg_trigslot));
+	Slice former = column_key(capture->key, trigger->tg_trigslot);
+	bool key_changed = !slice_equals(key, former);
 	StringInfoData payload;
 
 	if (key_changed && capture->splits_key_changes)
@@ -226,7 +229,8 @@ publish_update(const Capture *capture, TriggerData *trigger)
 	{
 		Message message = finish_message(&payload, capture, TRIGGER_EVENT_UPDATE, key);
 
-		order_publish(&message, rel, trigger->tg_trigtuple, trigger->tg_newtuple, key_changed);
+		order_publish(&message, &(Change){capture->root, rel, trigger->tg_trigtuple,
+										  trigger->tg_newtuple, key_changed ? &former : NULL});
 	}
 }
 
@@ -279,7 +283,7 @@ publish_truncate(const Capture *capture, Relation rel, bool is_partition)
 		appendStringInfoChar(&payload, '}');
 	}
 	message = finish_message(&payload, capture, TRIGGER_EVENT_TRUNCATE, (Slice){0});
-	order_publish(&message, rel, NULL, NULL, false);
+	order_publish(&message, &(Change){.table = capture->root, .rel = rel});
 
 	truncated.transaction = GetCurrentFullTransactionId();
 	truncated.statement = order_count_truncations();

@@ -12,10 +12,12 @@
  *
  * An outer statement has a lower command ID than those inside it, though it may
  * write after them: think of a BEFORE INSERT trigger that deletes the row with
- * the same key.  But a version that is still current when we hear of it has
- * been overtaken by nothing, so its event simply ranks as of now.  The exception
- * is a change of key, since an AFTER trigger may have reused the former key: it
- * ranks as of the moment when its statement began to fire those triggers.
+ * the same key.  It cannot see their versions, so all that it can owe them is a
+ * key that they have vacated.  We note those, and a change that takes a key ranks
+ * no lower than the one that made way for it.
+ *
+ * A version that is still current when we hear of it has been overtaken by
+ * nothing, so unless it has left a key behind, its event simply ranks as of now.
  */
 #include "postgres.h"
 
@@ -23,10 +25,12 @@
 #include "access/xact.h"
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
+#include "common/hashfn.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "tcop/utility.h"
+#include "utils/hsearch.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
@@ -44,6 +48,20 @@ typedef enum HeldColumn
 	HELD_COLUMNS,
 } HeldColumn;
 
+/* A held change that left a key free. */
+typedef struct Vacancy
+{
+	struct Vacancy *next;
+	CommandId rank;
+	TransactionId xid;
+} Vacancy;
+
+typedef struct VacatedKey
+{
+	uint64 hash; /* of the table and the key */
+	Vacancy *vacancies;
+} VacatedKey;
+
 /* It lives in a child of TopTransactionContext. */
 typedef struct Held
 {
@@ -51,7 +69,7 @@ typedef struct Held
 	Tuplesortstate *sort;
 	TupleTableSlot *slot;
 	int64 arrivals;
-	CommandId highest; /* of the ranks */
+	HTAB *vacated;
 	SubTransactionId since;
 	bool broken; /* an error, such as a full disk, struck inside the sort */
 } Held;
@@ -59,9 +77,6 @@ typedef struct Held
 static Held *held;
 static int writers;
 static uint64 truncations;
-
-/* The highest rank that was held when the innermost writer began its present phase. */
-static CommandId phase_rank;
 
 static ExecutorRun_hook_type next_run;
 static ExecutorFinish_hook_type next_finish;
@@ -79,12 +94,15 @@ start_holding(void)
 		AllocSetContextCreate(TopTransactionContext, "outbox_saga held", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	TupleDesc desc = CreateTemplateTupleDesc(HELD_COLUMNS);
+	HASHCTL hash = {.keysize = sizeof(uint64), .entrysize = sizeof(VacatedKey), .hcxt = context};
 	Held *fresh = palloc0(sizeof(Held));
 
 	for (int i = 0; i < HELD_COLUMNS; i++)
 		TupleDescInitEntry(desc, (AttrNumber) (i + 1), NULL, types[i], -1, 0);
 	fresh->context = context;
 	fresh->since = GetCurrentSubTransactionId();
+	fresh->vacated =
+		hash_create("outbox_saga vacated keys", 8, &hash, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	fresh->slot = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
 	fresh->sort = tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations,
 									   nulls_first, work_mem, NULL, TUPLESORT_NONE);
@@ -133,7 +151,6 @@ hold(const Message *message, CommandId rank)
 	StringInfoData line;
 	ResourceOwner caller;
 
-	held->highest = Max(held->highest, rank);
 	initStringInfo(&line);
 	message_write(&line, message);
 	slot->tts_values[HELD_RANK] = Int64GetDatum(rank);
@@ -175,16 +192,51 @@ release(void)
 	stop_holding();
 }
 
-static bool
-is_current_version(Relation rel, HeapTuple version)
+/* The command that has updated or deleted a version of ours; InvalidCommandId if none has. */
+static CommandId
+find_end(Relation rel, HeapTuple version)
 {
 	HeapTupleData tuple = {.t_self = version->t_self};
+	CommandId end = InvalidCommandId;
 	Buffer buffer;
 
-	if (!heap_fetch(rel, SnapshotSelf, &tuple, &buffer, false))
-		return false;
-	ReleaseBuffer(buffer);
-	return true;
+	if (!heap_fetch(rel, SnapshotSelf, &tuple, &buffer, true) && BufferIsValid(buffer))
+		end = HeapTupleHeaderGetCmax(tuple.t_data);
+	if (BufferIsValid(buffer))
+		ReleaseBuffer(buffer);
+	return end;
+}
+
+static uint64
+hash_key(Oid table, Slice key)
+{
+	return hash_bytes_extended((const unsigned char *) key.data, key.len, table);
+}
+
+static void
+note_vacancy(Oid table, Slice key, CommandId rank)
+{
+	uint64 hash = hash_key(table, key);
+	Vacancy *vacancy = MemoryContextAlloc(held->context, sizeof(Vacancy));
+	bool found;
+	VacatedKey *entry = hash_search(held->vacated, &hash, HASH_ENTER, &found);
+
+	*vacancy = (Vacancy){found ? entry->vacancies : NULL, rank, GetCurrentTransactionId()};
+	entry->vacancies = vacancy;
+}
+
+/* The rank of the change that made way for a version.  Those from its end on came after it. */
+static CommandId
+rank_vacancy(Oid table, Slice key, CommandId end)
+{
+	uint64 hash = hash_key(table, key);
+	VacatedKey *entry = hash_search(held->vacated, &hash, HASH_FIND, NULL);
+	CommandId rank = FirstCommandId;
+
+	for (Vacancy *each = entry ? entry->vacancies : NULL; each; each = each->next)
+		if (each->rank > rank && each->rank < end && TransactionIdIsCurrentTransactionId(each->xid))
+			rank = each->rank;
+	return rank;
 }
 
 static bool
@@ -194,36 +246,56 @@ is_heap(Relation rel)
 }
 
 static CommandId
-rank_change(Relation rel, HeapTuple old, HeapTuple new, bool changes_key)
+rank_change(const Change *change, Slice key)
 {
+	CommandId end;
+	CommandId rank;
+
+	if (!is_heap(change->rel) || (!change->old && !change->new))
+		return GetCurrentCommandId(false);
+	if (!change->new)
+		return HeapTupleHeaderGetCmax(change->old->t_data);
+
+	end = find_end(change->rel, change->new);
+	if (end == InvalidCommandId && !change->vacated)
+		return GetCurrentCommandId(false);
+
 	/* What COPY FREEZE wrote keeps no command ID, but its table was empty before. */
-	if (is_heap(rel) && new && !is_current_version(rel, new))
-		return HeapTupleHeaderXminFrozen(new->t_data) ? FirstCommandId
-													  : HeapTupleHeaderGetCmin(new->t_data);
-	if (is_heap(rel) && new && changes_key)
-		return Max(HeapTupleHeaderGetCmin(new->t_data), phase_rank);
-	if (is_heap(rel) && old && !new)
-		return HeapTupleHeaderGetCmax(old->t_data);
-	return GetCurrentCommandId(false);
+	rank = HeapTupleHeaderXminFrozen(change->new->t_data)
+			   ? FirstCommandId
+			   : HeapTupleHeaderGetCmin(change->new->t_data);
+	if (key.data && (!change->old || change->vacated))
+	{
+		CommandId made_way = rank_vacancy(change->table, key, end);
+
+		rank = Max(rank, made_way);
+	}
+	return rank;
 }
 
 /* Only a change to another transaction's version, under its key, has nothing before it for sure. */
 static bool
-may_have_overtaken(Relation rel, HeapTuple old, bool changes_key)
+may_have_overtaken(const Change *change)
 {
-	return writers > 1 && is_heap(rel) &&
-		   (!old || changes_key ||
-			TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetRawXmin(old->t_data)));
+	return writers > 1 && is_heap(change->rel) &&
+		   (!change->old || (change->new && change->vacated) ||
+			TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetRawXmin(change->old->t_data)));
 }
 
 void
-order_publish(const Message *message, Relation rel, HeapTuple old, HeapTuple new, bool changes_key)
+order_publish(const Message *message, const Change *change)
 {
-	if (held == NULL && may_have_overtaken(rel, old, changes_key))
+	if (held == NULL && may_have_overtaken(change))
 		start_holding();
 
 	if (held)
-		hold(message, rank_change(rel, old, new, changes_key));
+	{
+		CommandId rank = rank_change(change, message->key);
+
+		if (change->vacated && change->vacated->data)
+			note_vacancy(change->table, *change->vacated, rank);
+		hold(message, rank);
+	}
 	else
 		buffer_append(message);
 }
@@ -238,20 +310,16 @@ order_count_truncations(void)
 #define COUNTING_WRITER(writes, call)                                                              \
 	do                                                                                             \
 	{                                                                                              \
-		CommandId outer_rank = phase_rank;                                                         \
-                                                                                                   \
 		if (!(writes))                                                                             \
 		{                                                                                          \
 			call;                                                                                  \
 			break;                                                                                 \
 		}                                                                                          \
-		phase_rank = held ? held->highest : FirstCommandId;                                        \
 		writers++;                                                                                 \
 		PG_TRY();                                                                                  \
 		call;                                                                                      \
 		PG_FINALLY();                                                                              \
 		writers--;                                                                                 \
-		phase_rank = outer_rank;                                                                   \
 		PG_END_TRY();                                                                              \
 	} while (0)
 

@@ -10,11 +10,18 @@
 
 #include "log/message.h"
 
-extern void order_init(void);
+/* From one version of a row to another.  Either or both may be NULL. */
+typedef struct Change
+{
+	Oid table; /* the captured one, of which "rel" may be a partition */
+	Relation rel;
+	HeapTuple old;
+	HeapTuple new;
+	const Slice *vacated; /* the old version's key, unless a new version keeps it */
+} Change;
 
-/* Publish a change from one version of a row to another.  Either or both may be NULL. */
-extern void order_publish(const Message *message, Relation rel, HeapTuple old, HeapTuple new,
-						  bool changes_key);
+extern void order_init(void);
+extern void order_publish(const Message *message, const Change *change);
 
 /* How many TRUNCATE statements this session has begun. */
 extern uint64 order_count_truncations(void);

@@ -110,6 +110,74 @@ def test_a_function_changes_rows_that_its_query_has_just_written(t):
     assert_rebuilds(t)
 
 
+def test_a_function_reuses_keys_that_its_query_has_just_changed(t):
+    t.sql("""CREATE FUNCTION refill(i int) RETURNS void
+                 LANGUAGE sql AS 'INSERT INTO t VALUES (i - 10, 9)';
+             UPDATE t SET id = id + 10 RETURNING refill(id)""")
+    assert t.one("SELECT count(*) FROM t") == 6
+    assert_rebuilds(t)
+
+
+def test_a_row_makes_way_for_a_key_that_a_cascade_changes(t):
+    t.sql("""CREATE TABLE parent (id int PRIMARY KEY);
+             INSERT INTO parent VALUES (1), (2), (3);
+             ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES parent
+                 ON UPDATE CASCADE DEFERRABLE INITIALLY DEFERRED""")
+    add_trigger(t, "BEFORE UPDATE ON t FOR EACH ROW", "DELETE FROM t WHERE id = NEW.id")
+    with t.transaction():
+        t.sql("INSERT INTO t VALUES (4, 4)")
+        t.sql("UPDATE parent SET id = 4 WHERE id = 1")
+    assert t.sql("SELECT * FROM t WHERE id IN (1, 4)") == [(4, 0)]
+    assert_rebuilds(t)
+
+
+def test_an_insert_replaces_a_row_and_is_changed_again(t):
+    add_trigger(t, "BEFORE INSERT ON t FOR EACH ROW", "DELETE FROM t WHERE id = NEW.id", "replace")
+    add_trigger(t, "AFTER INSERT ON t FOR EACH ROW", "UPDATE t SET n = n + 1 WHERE id = NEW.id")
+    t.sql("INSERT INTO t VALUES (1, 7), (4, 7), (4, 8), (4, 9)")
+    assert_rebuilds(t)
+
+
+# Before and after each row, and in RETURNING, it writes at random to a few keys.
+MEDDLE = """
+CREATE FUNCTION meddle() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    a int := random() * 7;
+    b int := random() * 7;
+BEGIN
+    IF random() < 0.25 * pg_trigger_depth() THEN
+        RETURN;
+    END IF;
+    CASE floor(random() * 5)
+        WHEN 0 THEN DELETE FROM t WHERE id = a;
+        WHEN 1 THEN UPDATE t SET n = nextval('n') WHERE id IN (a, b);
+        WHEN 2 THEN UPDATE t SET id = b WHERE id = a;
+        WHEN 3 THEN UPDATE t SET id = b WHERE id = a RETURNING 0, meddle() INTO a;
+        ELSE INSERT INTO t VALUES (a, nextval('n')) RETURNING 0, meddle() INTO a;
+    END CASE;
+    IF random() < 0.1 THEN
+        RAISE unique_violation;
+    END IF;
+EXCEPTION WHEN unique_violation OR triggered_data_change_violation THEN
+END $$"""
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_keys_that_nested_statements_reuse_at_random_can_be_replayed(t, split):
+    t.sql("SELECT outbox.capture('t', split_key_changes => %s)", [split])
+    t.sql(f"CREATE SEQUENCE n; SELECT setseed(0.5); {MEDDLE}")
+    for when in "BEFORE", "AFTER":
+        add_trigger(
+            t,
+            f"{when} INSERT OR UPDATE OR DELETE ON t FOR EACH ROW",
+            "PERFORM meddle(); RETURN coalesce(NEW, OLD)",
+            f"{when}_row",
+        )
+    t.sql("SELECT meddle() FROM generate_series(1, 2000)")
+    assert t.one("SELECT count(*) FROM outbox.messages") > 1000
+    assert_rebuilds(t)
+
+
 def test_a_copy_whose_events_outgrow_memory_stays_in_order(t):
     add_trigger(
         t,
