@@ -100,7 +100,7 @@ typedef struct Board
 {
 	LWLock *lock;
 	Latch *launcher;
-	bool stirred;  /* an executor has left its rest since the launcher last looked */
+	bool stirred;  /* an executor has begun to work since the launcher last looked */
 	bool watching; /* the launcher will look again soon, uncalled */
 	bool resurvey; /* a database may have been opened to workers */
 	uint64 tickets;

@@ -186,6 +186,30 @@ wanted_at(const Post *post, TimestampTz now)
 	return at;
 }
 
+/*
+ * New work wakes one executor.  If that has not got through it soon, those at rest
+ * join in.  Returns when to look again.
+ */
+static TimestampTz
+rouse(const Post *post, TimestampTz now)
+{
+	if (is_relay(post) || post->due == DT_NOEND)
+		return DT_NOEND;
+
+	board_each_seat (seat)
+	{
+		if (seat->post != post || !seat->listening)
+			continue;
+		if (now < post->due + REINFORCE_AFTER)
+			return post->due + REINFORCE_AFTER;
+		seat->listening = false;
+		seat->woken = true;
+		seat->rewind = Min(seat->rewind, post->due);
+		SetLatch(seat->latch);
+	}
+	return DT_NOEND;
+}
+
 typedef enum Room
 {
 	ROOM_FREE,
@@ -340,6 +364,8 @@ dispatch(TimestampTz now)
 
 		if (!OidIsValid(post->database))
 			continue;
+		at = rouse(post, now);
+		next = Min(next, at);
 		at = wanted_at(post, now);
 		if (at <= now)
 			wants[nwants++] = (Want){post, !board_is_served(post), at};

@@ -328,7 +328,7 @@ worker_take_news(void)
 	seat->rewind = DT_NOEND;
 
 	/* The launcher has to time us: should this job be slow, others will need an executor. */
-	if (seat->busy_since == DT_NOEND && OidIsValid(seat->post->role))
+	if ((seat->busy_since == DT_NOEND || seat->post->due > now) && OidIsValid(seat->post->role))
 	{
 		board->stirred = true;
 		if (!board->watching)

@@ -69,6 +69,20 @@ def test_executor_that_is_running_learns_of_a_handler_whose_commit_is_slow(db, i
     assert seen(db) == [1, 2]
 
 
+def test_executors_at_rest_join_in_on_one_commit(db):
+    install(db, "PERFORM pg_advisory_xact_lock_shared(1);")
+    at_gate = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+    executors = []
+    for first in (1, 3001):
+        db.sql("SELECT pg_advisory_lock(1)")
+        publish(db, first, first + 2999, keys=3000)
+        wait_until(lambda: db.one(at_gate) == 3)
+        executors.append(set(workers(db, "executor")))
+        db.sql("SELECT pg_advisory_unlock(1)")
+        assert db.one("SELECT outbox.wait('h')")
+    assert executors[0] == executors[1]
+
+
 def test_procedure_gets_the_whole_message(db):
     db.sql("CREATE TABLE got OF outbox.message")
     db.sql(
