@@ -6,7 +6,8 @@
  * lanes of the messages that it takes until its transaction ends.  Only a ledger
  * that is read after that can be trusted, since the lane's last holder may have
  * committed a moment before.  So every claim looks twice: once to lock, and once
- * to take what is in the lanes that it has.
+ * to take what is in the lanes that it has.  The log is read only the first time,
+ * since it can have come to owe less meanwhile, but not more.
  *
  * A large claim would lock nearly every lane.  The next consumer would have to
  * read far ahead to fill its claim from the few that are left, and leave progress
@@ -47,8 +48,9 @@ typedef struct Search
 	bool locking; /* the first look */
 	int nlocked;
 	int max_locked;
-	int64 first_gap; /* up to here, the log owes nothing in our lanes */
-	int64 unwanted;	 /* up to here, it owes nothing at all */
+	List *found;	/* of Owed: what the log owed in our lanes at the first look */
+	int64 start;	/* where that look began */
+	int64 unwanted; /* up to here, the log owes nothing */
 	uint8 lanes[LANES];
 	Claim claim;
 	int count;
@@ -76,7 +78,6 @@ has_lane(Search *search, int64 strand)
 		search->lanes[lane] = locked ? LANE_OURS : LANE_TAKEN;
 		search->nlocked += locked;
 	}
-	search->claim.contended |= search->lanes[lane] != LANE_OURS;
 	return search->lanes[lane] == LANE_OURS;
 }
 
@@ -87,24 +88,45 @@ has_enough(const Search *search)
 }
 
 /* A gap of 0 means that the message is aside. */
-static void
-take(Search *search, int64 strand, const Message *message, int64 gap)
+static Owed *
+make_owed(int64 strand, const Message *message, int64 gap)
 {
-	const Hold *hold = ledger_find_hold(search->claim.ledger, strand);
-	Owed *owed;
+	Owed *owed = palloc(sizeof(Owed) + message_size(message));
 
-	search->count++;
-	search->bytes += message->payload.len;
-	if (search->locking)
-		return;
-
-	owed = palloc(sizeof(Owed) + message_size(message));
 	message_copy(&owed->message, message, (char *) (owed + 1));
 	owed->strand = strand;
 	owed->is_aside = gap == 0;
-	owed->has_failed = hold && hold->row.seq == message->seq && hold->row.attempts > 0;
 	owed->gap = gap;
+	return owed;
+}
+
+static void
+count_in(Search *search, const Message *message)
+{
+	search->count++;
+	search->bytes += message->payload.len;
+}
+
+static void
+take(Search *search, Owed *owed)
+{
+	const Hold *hold = ledger_find_hold(search->claim.ledger, owed->strand);
+
+	count_in(search, &owed->message);
+	owed->has_failed = hold && hold->row.seq == owed->message.seq && hold->row.attempts > 0;
 	search->claim.owed = lappend(search->claim.owed, owed);
+}
+
+static void
+take_aside(Search *search, int64 strand, RowScan *scan)
+{
+	Message message;
+
+	aside_message(scan, &message);
+	if (search->locking)
+		count_in(search, &message);
+	else
+		take(search, make_owed(strand, &message, 0));
 }
 
 static void
@@ -128,7 +150,6 @@ look_aside(Search *search, TimestampTz now)
 	{
 		Hold *hold = ledger_take_due(search->claim.ledger, now);
 		RowScan *scan;
-		Message message;
 
 		if (hold == NULL)
 			break;
@@ -136,10 +157,7 @@ look_aside(Search *search, TimestampTz now)
 			continue;
 		scan = aside_scan_strand(search->subscription->id, hold->row.strand, hold->row.seq);
 		while (!has_enough(search) && rows_next(scan))
-		{
-			aside_message(scan, &message);
-			take(search, hold->row.strand, &message, 0);
-		}
+			take_aside(search, hold->row.strand, scan);
 		rows_end_and_close(scan);
 	}
 }
@@ -149,13 +167,11 @@ look_in_log(Search *search, int64 limit)
 {
 	Ledger *ledger = search->claim.ledger;
 	LogScan *scan = ledger_scan(ledger);
-	int64 start = scan->position;
 	int seen = 0;
 	Message message;
 	int64 gap;
 
-	if (search->first_gap > start + 1)
-		scan_seek(scan, search->first_gap - 1);
+	search->start = scan->position;
 	scan->limit = limit;
 	for (;
 		 seen < LOOKAHEAD && !has_enough(search) && ledger_next_owed(ledger, scan, &message, &gap);
@@ -163,27 +179,44 @@ look_in_log(Search *search, int64 limit)
 	{
 		int64 strand = subscription_strand(&message);
 
-		if (seen == 0 && search->locking)
+		if (seen == 0)
 			search->unwanted = message.seq - 1;
 		if (!has_lane(search, strand))
 			continue;
-		if (search->first_gap == 0 && search->locking)
-			search->first_gap = gap;
-		if (ledger_find_hold(ledger, strand) == NULL)
-			take(search, strand, &message, gap);
-		else if (!search->locking)
+		search->found = lappend(search->found, make_owed(strand, &message, gap));
+
+		/* One that is to go aside needs memory too, but no place in the claim. */
+		search->bytes += message.payload.len;
+		search->count += ledger_find_hold(ledger, strand) == NULL;
+	}
+	if (seen == 0)
+		search->unwanted = scan->position;
+	scan_end(scan);
+}
+
+static void
+take_found(Search *search)
+{
+	Ledger *ledger = search->claim.ledger;
+	ListCell *cell;
+
+	foreach (cell, search->found)
+	{
+		Owed *owed = lfirst(cell);
+
+		if (has_enough(search))
+			break;
+		if (!ledger_is_owed(ledger, &owed->message))
+			continue;
+		if (ledger_find_hold(ledger, owed->strand) == NULL)
+			take(search, owed);
+		else
 		{
-			ledger_set_aside(ledger, strand, &message);
-			ledger_pass(ledger, gap, message.seq);
+			ledger_set_aside(ledger, owed->strand, &owed->message);
+			ledger_pass(ledger, owed->gap, owed->message.seq);
 			search->claim.again = 0;
 		}
 	}
-	if (seen == 0 && search->locking)
-		search->unwanted = scan->position;
-	if (search->unwanted - start >=
-		(search->subscription->address ? WORTH_SAVING_ADDRESSED : WORTH_SAVING))
-		ledger_pass(ledger, 0, search->unwanted);
-	scan_end(scan);
 }
 
 static void
@@ -202,8 +235,12 @@ look(Search *search, bool locking, int64 limit)
 	drop_withdrawn(search);
 	look_aside(search, GetCurrentTimestamp());
 	search->claim.again = ledger_next_due(search->claim.ledger);
-	if (!ledger_is_overwhelmed(search->claim.ledger))
+	if (ledger_is_overwhelmed(search->claim.ledger))
+		return;
+	if (locking)
 		look_in_log(search, limit);
+	else
+		take_found(search);
 }
 
 static int
@@ -229,6 +266,9 @@ claim_next(const Subscription *subscription, int max, int64 limit, int consumers
 		if (search.claim.owed == NIL)
 			search.claim.again = 0;
 	}
+	if (search.unwanted - search.start >=
+		(subscription->address ? WORTH_SAVING_ADDRESSED : WORTH_SAVING))
+		ledger_pass(search.claim.ledger, 0, search.unwanted);
 	list_sort(search.claim.owed, compare_owed);
 	return search.claim;
 }
@@ -239,46 +279,56 @@ compare_ids(const void *left, const void *right)
 	return memcmp(left, right, sizeof(pg_uuid_t));
 }
 
-static void
-take_if_wanted(Search *search, const pg_uuid_t *ids, int64 strand, const Message *message,
-			   int64 gap)
+static bool
+is_among(const Search *search, const pg_uuid_t *ids, const pg_uuid_t *id)
 {
-	if (bsearch(&message->id, ids, search->max, sizeof(pg_uuid_t), compare_ids) == NULL)
-		return;
-	if (search->locking)
-		search->lanes[lane_of(strand)] = LANE_OURS;
-	if (search->lanes[lane_of(strand)] == LANE_OURS)
-		take(search, strand, message, gap);
+	return bsearch(id, ids, search->max, sizeof(pg_uuid_t), compare_ids) != NULL;
 }
 
-/* The log first: a message only ever moves from there to aside. */
 static void
-look_for_ids(Search *search, bool locking, const pg_uuid_t *ids)
+find_ids_in_log(Search *search, const pg_uuid_t *ids)
 {
-	LogScan *log;
-	RowScan *aside;
+	LogScan *scan = ledger_scan(search->claim.ledger);
 	Message message;
 	int64 gap;
 
-	begin_look(search, locking);
-	log = ledger_scan(search->claim.ledger);
 	for (int seen = 0; seen < LOOKAHEAD && search->count < search->max &&
-					   ledger_next_owed(search->claim.ledger, log, &message, &gap);
+					   ledger_next_owed(search->claim.ledger, scan, &message, &gap);
 		 seen++)
-		take_if_wanted(search, ids, subscription_strand(&message), &message, gap);
-	scan_end(log);
+	{
+		int64 strand;
+
+		if (!is_among(search, ids, &message.id))
+			continue;
+		strand = subscription_strand(&message);
+		search->lanes[lane_of(strand)] = LANE_OURS;
+		search->found = lappend(search->found, make_owed(strand, &message, gap));
+		search->count++;
+	}
+	scan_end(scan);
+}
+
+/* After the log: a message only ever moves from there to aside. */
+static void
+find_ids_aside(Search *search, const pg_uuid_t *ids)
+{
+	RowScan *scan;
+
 	if (search->count >= search->max)
 		return;
-
-	aside = aside_scan_all(search->subscription->id);
-	while (search->count < search->max && rows_next(aside))
+	scan = aside_scan_all(search->subscription->id);
+	while (search->count < search->max && rows_next(scan))
 	{
-		if (bsearch(aside_id(aside), ids, search->max, sizeof(pg_uuid_t), compare_ids) == NULL)
+		int64 strand = aside_strand(scan);
+
+		if (!is_among(search, ids, aside_id(scan)))
 			continue;
-		aside_message(aside, &message);
-		take_if_wanted(search, ids, aside_strand(aside), &message, 0);
+		if (search->locking)
+			search->lanes[lane_of(strand)] = LANE_OURS;
+		if (search->lanes[lane_of(strand)] == LANE_OURS)
+			take_aside(search, strand, scan);
 	}
-	rows_end_and_close(aside);
+	rows_end_and_close(scan);
 }
 
 Claim
@@ -286,6 +336,7 @@ claim_by_id(const Subscription *subscription, const pg_uuid_t *ids, int count)
 {
 	pg_uuid_t *sorted = palloc(Max(count, 1) * sizeof(pg_uuid_t));
 	Search search = {subscription, .locking = false};
+	ListCell *cell;
 
 	/* A reply often gets a message withdrawn before its ack, which would then search in vain. */
 	for (int i = 0; i < count; i++)
@@ -294,14 +345,22 @@ claim_by_id(const Subscription *subscription, const pg_uuid_t *ids, int count)
 	qsort(sorted, search.max, sizeof(pg_uuid_t), compare_ids);
 	search.max = (int) qunique(sorted, search.max, sizeof(pg_uuid_t), compare_ids);
 
+	begin_look(&search, true);
+	find_ids_in_log(&search, sorted);
+	find_ids_aside(&search, sorted);
+	if (search.count == 0)
+		return search.claim;
+
 	/* In ascending order, so that two acknowledgements cannot deadlock. */
-	look_for_ids(&search, true, sorted);
 	for (int lane = 0; lane < LANES; lane++)
 		if (search.lanes[lane] == LANE_OURS)
 			subscription_lock(subscription->id, lane + 1, true, true);
 
-	if (search.count > 0)
-		look_for_ids(&search, false, sorted);
+	begin_look(&search, false);
+	foreach (cell, search.found)
+		if (ledger_is_owed(search.claim.ledger, &((Owed *) lfirst(cell))->message))
+			take(&search, lfirst(cell));
+	find_ids_aside(&search, sorted);
 	list_sort(search.claim.owed, compare_owed);
 	return search.claim;
 }

@@ -24,7 +24,6 @@ typedef struct Claim
 	Ledger *ledger;	   /* save it when done */
 	List *owed;		   /* of Owed, by position */
 	TimestampTz again; /* when there may be more without a new commit; perhaps past */
-	bool contended;	   /* some messages were left to other consumers */
 } Claim;
 
 /*

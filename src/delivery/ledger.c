@@ -14,9 +14,6 @@
 #include "delivery/progress.h"
 #include "worker/wake.h"
 
-/* To go through the index is cheaper than to read past this many positions. */
-#define SEEK_DISTANCE 128
-
 static int
 earlier_first(const pairingheap_node *a, const pairingheap_node *b, void *arg)
 {
@@ -179,12 +176,18 @@ ledger_save(Ledger *ledger)
 	ledger->unsaved = ledger->wrote_aside = false;
 }
 
+static bool
+is_wanted(const Ledger *ledger, const Message *message)
+{
+	return subscription_wants(ledger->subscription, message) &&
+		   !(message->origin == MESSAGE_ADDRESSED && address_is_withdrawn(&message->id));
+}
+
 bool
 ledger_is_owed(const Ledger *ledger, const Message *message)
 {
-	return subscription_wants(ledger->subscription, message) &&
-		   positions_next_missing(&ledger->progress, message->seq) == message->seq &&
-		   !(message->origin == MESSAGE_ADDRESSED && address_is_withdrawn(&message->id));
+	return positions_next_missing(&ledger->progress, message->seq) == message->seq &&
+		   is_wanted(ledger, message);
 }
 
 LogScan *
@@ -201,11 +204,10 @@ ledger_next_owed(const Ledger *ledger, LogScan *scan, Message *message, int64 *g
 	{
 		int64 missing = positions_next_missing(&ledger->progress, scan->position + 1);
 
-		if (missing - scan->position > SEEK_DISTANCE)
-			scan_seek(scan, missing - 1);
+		scan_seek(scan, missing - 1);
 		if (!scan_next(scan, message))
 			return false;
-		if (ledger_is_owed(ledger, message))
+		if (message->seq == missing ? is_wanted(ledger, message) : ledger_is_owed(ledger, message))
 			return true;
 	}
 }

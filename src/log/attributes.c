@@ -251,14 +251,22 @@ attributes_make(Jsonb *given, bool in_context)
 	return slice_of_buffer(&out);
 }
 
+static Slice
+keep_for_transaction(Slice slice)
+{
+	if (slice.len == 0)
+		return (Slice){0};
+	return (Slice){
+		memcpy(MemoryContextAlloc(TopTransactionContext, slice.len), slice.data, slice.len),
+		slice.len};
+}
+
 Lineage *
 attributes_inherit(Slice attributes, Slice cause)
 {
-	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	Slice kept = {pnstrdup(attributes.len > 0 ? attributes.data : "", attributes.len),
-				  attributes.len};
+	Slice kept = keep_for_transaction(attributes);
 	Lineage *previous = lineage;
-	Lineage *next = palloc(sizeof(Lineage));
+	Lineage *next = MemoryContextAlloc(TopTransactionContext, sizeof(Lineage));
 	StringInfoData quoted;
 
 	initStringInfo(&quoted);
@@ -267,15 +275,15 @@ attributes_inherit(Slice attributes, Slice cause)
 		.traceparent = attributes_find(kept, slice_of_cstring("traceparent")),
 		.tracestate = attributes_find(kept, slice_of_cstring("tracestate")),
 		.correlation = attributes_find(kept, slice_of_cstring("correlationid")),
-		.causation = slice_of_buffer(&quoted),
+		.causation = keep_for_transaction(slice_of_buffer(&quoted)),
 	};
+	pfree(quoted.data);
 
 	/* A conversation that has no name yet takes that of its first cause. */
 	if (next->correlation.data == NULL)
 		next->correlation = next->causation;
 
 	lineage = next;
-	MemoryContextSwitchTo(caller);
 	return previous;
 }
 

@@ -15,6 +15,9 @@
 #include "log/scan.h"
 #include "log/summary.h"
 
+/* To go through the index is cheaper than to step past this many positions. */
+#define SEEK_DISTANCE 128
+
 PG_FUNCTION_INFO_V1(outbox_find);
 PG_FUNCTION_INFO_V1(outbox_head);
 PG_FUNCTION_INFO_V1(outbox_position_before);
@@ -44,8 +47,8 @@ close_segment(RowScan *rows)
 	table_close(rel, AccessShareLock);
 }
 
-void
-scan_seek(LogScan *scan, int64 position)
+static void
+close_segments(LogScan *scan)
 {
 	for (int i = 0; i < RING_SIZE; i++)
 	{
@@ -54,13 +57,23 @@ scan_seek(LogScan *scan, int64 position)
 		scan->segments[i] = NULL;
 	}
 	scan->lines.len = 0;
+}
+
+void
+scan_seek(LogScan *scan, int64 position)
+{
+	Assert(position >= scan->position);
+	if (position - scan->position > SEEK_DISTANCE)
+		close_segments(scan);
+	for (; scan->position < position && scan->lines.len > 0; scan->position++)
+		message_skip(&scan->lines);
 	scan->position = position;
 }
 
 void
 scan_end(LogScan *scan)
 {
-	scan_seek(scan, scan->position);
+	close_segments(scan);
 	UnregisterSnapshot(scan->snapshot);
 	MemoryContextDelete(scan->row_context);
 	pfree(scan);
@@ -103,7 +116,9 @@ peek(LogScan *scan, int n)
 	if (rows == NULL)
 		rows = scan->segments[n] =
 			open_segment(&scan->ring.segments[n], scan->snapshot, scan->position);
-	scan->exhausted[n] = !rows_next(rows);
+	do
+		scan->exhausted[n] = !rows_next(rows);
+	while (!scan->exhausted[n] && last_of(rows) <= scan->position);
 	MemoryContextSwitchTo(caller);
 	return scan->exhausted[n] ? NULL : rows;
 }
