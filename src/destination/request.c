@@ -133,7 +133,7 @@ configure(Request *request)
 	const Endpoint *endpoint = request->target->endpoint;
 
 	request->configured_for = 0;
-	curl_easy_setopt(request->transfer.easy, CURLOPT_URL, endpoint->url->head);
+	transfer_set_url(&request->transfer, endpoint->url->head);
 	request->transfer.timeout_ms = endpoint->timeout_ms;
 	transfer_set_tls(&request->transfer, &endpoint->tls);
 	request->configured_for = request->target->serial;
@@ -151,7 +151,7 @@ fill_in_templates(Request *request, struct curl_slist **headers)
 	if (endpoint->url->placeholders)
 	{
 		template_render(out, endpoint->url, message);
-		curl_easy_setopt(request->transfer.easy, CURLOPT_URL, out->data);
+		transfer_set_url(&request->transfer, out->data);
 
 		/* The endpoint knows what in the head is sensitive; a host as a rule is not. */
 		memset(out->data, ' ', strlen(endpoint->url->head));

@@ -335,6 +335,11 @@ transfer_create(Transfer *transfer)
 	/* Redirects and .netrc are off unless asked for, but a proxy in the environment is not. */
 	curl_easy_setopt(easy, CURLOPT_PROXY, "");
 
+	/* Or each request would still search the environment, and copy these paths. */
+	curl_easy_setopt(easy, CURLOPT_NOPROXY, "*");
+	curl_easy_setopt(easy, CURLOPT_PROXY_CAINFO, NULL);
+	curl_easy_setopt(easy, CURLOPT_PROXY_CAPATH, NULL);
+
 	/* Or OpenSSL would ask the terminal for an encrypted key's password. */
 	curl_easy_setopt(easy, CURLOPT_KEYPASSWD, "");
 
@@ -351,6 +356,20 @@ transfer_create(Transfer *transfer)
 			curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
 	}
 #endif
+}
+
+/* Given only the text, libcurl parses it for each request.  Some versions lose a parsed "%zone". */
+void
+transfer_set_url(Transfer *transfer, const char *url)
+{
+	bool is_parsed;
+
+	if (transfer->url == NULL)
+		transfer->url = curl_url();
+	is_parsed = transfer->url && !strchr(url, '[') &&
+				curl_url_set(transfer->url, CURLUPART_URL, url, CURLU_PATH_AS_IS) == CURLUE_OK;
+	curl_easy_setopt(transfer->easy, CURLOPT_URL, url);
+	curl_easy_setopt(transfer->easy, CURLOPT_CURLU, is_parsed ? transfer->url : NULL);
 }
 
 static void

@@ -38,6 +38,7 @@ typedef struct TransferTls
 typedef struct Transfer
 {
 	CURL *easy; /* cancelling may replace it with a copy */
+	CURLU *url;
 	long timeout_ms;
 	bool uses_tls;
 	TransferPhase phase;
@@ -52,6 +53,8 @@ typedef struct Transfer
 
 /* Give the transfer a handle that is safe to use in a PostgreSQL process. */
 extern void transfer_create(Transfer *transfer);
+
+extern void transfer_set_url(Transfer *transfer, const char *url);
 
 /* The text is not copied, and must stay in place while the transfer runs with it. */
 extern void transfer_set_tls(Transfer *transfer, const TransferTls *tls);

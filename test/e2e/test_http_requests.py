@@ -132,6 +132,20 @@ def test_headers_are_sent_and_replace_the_usual_ones(db, receiver):
     assert request.headers["X-Json"] == '{"a": {"b": "k"}}'
 
 
+def test_request_keeps_nothing_of_the_url_before(db, receiver):
+    """One at a time, so that all go by the same handle of libcurl."""
+    paths = ["/a/../b?token=1", "/c", "/d?e[]=1", "/{type}"]
+    subscribe(db, receiver.url.replace("//", "//me:pass@") + paths[0], name="0", topics="0")
+    for n in (1, 2, 3):
+        subscribe(db, receiver.url + paths[n], name=str(n), topics=str(n))
+    for count, n in enumerate([0, 1, 0, 2, 0, 3, 1], 1):
+        publish(db, topic=str(n))
+        request = receiver.wait_for(count)[-1]
+        wait_delivered(db, str(n))
+        assert request.path == paths[n].format(type=n)
+        assert ("Authorization" in request.headers) == (n == 0)
+
+
 def test_values_stay_text_in_the_url(db, receiver):
     path = "/{type}/{ KEY }/{command}?id={id}&sku={data.lines.1.s k}&all={data.lines.0}"
     subscribe(db, receiver.url + path)
