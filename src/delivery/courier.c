@@ -449,10 +449,16 @@ courier_work_due(const Courier *courier, int64 durable, TimestampTz now)
 }
 
 bool
-courier_is_hungry(const Courier *courier, const Allowance *allowance, TimestampTz now)
+courier_takes_offers(const Courier *courier)
 {
 	return courier_is_working(courier) && !courier->needs_lock &&
-		   !ledger_is_overwhelmed(courier->ledger) && !is_full(courier, allowance, now);
+		   !ledger_is_overwhelmed(courier->ledger);
+}
+
+bool
+courier_is_hungry(const Courier *courier, const Allowance *allowance, TimestampTz now)
+{
+	return courier_takes_offers(courier) && !is_full(courier, allowance, now);
 }
 
 static bool
@@ -500,7 +506,6 @@ courier_offer(Courier *courier, const Message *message, Allowance *allowance, Ti
 			return false;
 	}
 	courier->refused_bytes = 0;
-	courier->position = message->seq;
 	return true;
 }
 

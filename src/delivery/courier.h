@@ -12,7 +12,8 @@ typedef struct Courier
 	Subscription *subscription;
 	Window *window;
 	Destination *destination;
-	int64 position;			/* it has been offered the log up to here */
+	int64 position;			/* the log has been read for it up to here */
+	bool is_reading;		/* the scan that is under way is for it too */
 	bool stopping;			/* start no further flight */
 	TimestampTz next_rated; /* when the rate limit lets one leave */
 
@@ -54,7 +55,11 @@ extern TimestampTz courier_books_due(const Courier *courier, const Allowance *al
 /* When there is something to send, were a new relay to take over. */
 extern TimestampTz courier_work_due(const Courier *courier, int64 durable, TimestampTz now);
 
-/* Offer it the log's messages in order, while it is hungry, until it refuses one. */
+/*
+ * Offer it the messages that it may want, in order, until it refuses one.  It is
+ * hungry if it takes offers, and has room for enough of them to be worth a scan.
+ */
+extern bool courier_takes_offers(const Courier *courier);
 extern bool courier_is_hungry(const Courier *courier, const Allowance *allowance, TimestampTz now);
 extern bool courier_offer(Courier *courier, const Message *message, Allowance *allowance,
 						  TimestampTz now);

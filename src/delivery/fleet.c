@@ -7,6 +7,7 @@
 #include "utils/memutils.h"
 
 #include "delivery/address.h"
+#include "delivery/audience.h"
 #include "delivery/dispatch.h"
 #include "delivery/fleet.h"
 #include "destination/sockets.h"
@@ -52,6 +53,7 @@ fleet_reconfigure(bool halted, TimestampTz now)
 	ListCell *cell;
 
 	couriers = NIL;
+	audience_forget();
 	foreach (cell, subscriptions)
 	{
 		Subscription *subscription = lfirst(cell);
@@ -96,6 +98,7 @@ fleet_disband(void)
 	foreach (cell, couriers)
 		courier_destroy(lfirst(cell));
 	list_free(couriers);
+	audience_forget();
 	couriers = NIL;
 }
 
@@ -133,25 +136,65 @@ wants_to_read(const Courier *courier, int64 durable, TimestampTz now)
 	return courier->position < durable && courier_is_hungry(courier, &allowance, now);
 }
 
-/* Read the log once for couriers that stand at the same position. */
-static void
-feed_group(Courier **group, int count, int64 durable, TimestampTz now)
+/* The couriers that may read, by position. */
+typedef struct Queue
 {
-	LogScan *scan = scan_begin(group[0]->position, NULL);
-	int64 messages = Max(Min(OFFERS_PER_SCAN / count, MESSAGES_PER_SCAN), 1);
-	int64 bytes = BYTES_PER_SCAN;
+	Courier **couriers;
+	int count;
+	int joined;	 /* so many have had their turn, or are having it */
+	int reading; /* so many are having it */
+} Queue;
+
+static void
+join_scan(Queue *queue, int64 position)
+{
+	while (queue->joined < queue->count && queue->couriers[queue->joined]->position <= position)
+	{
+		queue->couriers[queue->joined++]->is_reading = true;
+		queue->reading++;
+	}
+}
+
+static void
+leave_scan(Queue *queue, Courier *courier, int64 position)
+{
+	courier->position = position;
+	courier->is_reading = false;
+	queue->reading--;
+}
+
+/* Read the log for the next courier in the queue, and for those that it catches up with. */
+static void
+feed_next(Queue *queue, int64 durable, TimestampTz now)
+{
+	int first = queue->joined;
+	LogScan *scan = scan_begin(queue->couriers[first]->position, NULL);
+	int64 messages = 0;
+	int64 offers = 0;
+	int64 bytes = 0;
 	Message message;
 
 	scan->limit = durable;
-	while (count > 0 && messages-- > 0 && bytes > 0 && scan_next(scan, &message))
+	join_scan(queue, scan->position);
+	while (queue->reading > 0 && messages++ < MESSAGES_PER_SCAN && offers < OFFERS_PER_SCAN &&
+		   bytes < BYTES_PER_SCAN && scan_next(scan, &message))
 	{
-		bytes -= message.payload.len;
-		for (int i = count - 1; i >= 0; i--)
-			if (!courier_offer(group[i], &message, &allowance, now))
-				group[i] = group[--count];
+		const List *audience = audience_of(&message, couriers, &offers);
+		ListCell *cell;
+
+		bytes += message.payload.len;
+		join_scan(queue, message.seq - 1);
+		foreach (cell, audience)
+		{
+			Courier *courier = lfirst(cell);
+
+			if (courier->is_reading && !courier_offer(courier, &message, &allowance, now))
+				leave_scan(queue, courier, message.seq - 1);
+		}
 	}
-	for (int i = 0; i < count; i++)
-		group[i]->position = scan->position;
+	for (int i = first; i < queue->joined; i++)
+		if (queue->couriers[i]->is_reading)
+			leave_scan(queue, queue->couriers[i], scan->position);
 	scan_end(scan);
 }
 
@@ -164,23 +207,31 @@ compare_positions(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
+/*
+ * Only a hungry courier starts a scan, but all on its way are topped up.  Or, with
+ * a backlog, each would soon read the messages of all the others by itself.
+ */
 static void
 feed(int64 durable, TimestampTz now)
 {
-	Courier **hungry = palloc(list_length(couriers) * sizeof(Courier *));
-	int count = 0;
+	Queue queue = {.couriers = palloc(list_length(couriers) * sizeof(Courier *))};
 	ListCell *cell;
 
 	foreach (cell, couriers)
-		if (wants_to_read(lfirst(cell), durable, now))
-			hungry[count++] = lfirst(cell);
-	qsort(hungry, count, sizeof(Courier *), compare_positions);
-
-	for (int start = 0, end = 0; start < count; start = end)
 	{
-		while (end < count && hungry[end]->position == hungry[start]->position)
-			end++;
-		feed_group(hungry + start, end - start, durable, now);
+		Courier *courier = lfirst(cell);
+
+		if (courier->position < durable && courier_takes_offers(courier))
+			queue.couriers[queue.count++] = courier;
+	}
+	qsort(queue.couriers, queue.count, sizeof(Courier *), compare_positions);
+
+	while (queue.joined < queue.count)
+	{
+		if (courier_is_hungry(queue.couriers[queue.joined], &allowance, now))
+			feed_next(&queue, durable, now);
+		else
+			queue.joined++;
 	}
 }
 
@@ -198,6 +249,8 @@ fleet_keep_books(int64 durable, TimestampTz now)
 		if (courier_books_due(courier, &allowance, save_interval, now) > now || budget-- <= 0)
 			continue;
 		lfirst(cell) = courier_keep_books(courier, &allowance, now);
+		if (lfirst(cell) != courier)
+			audience_forget();
 		if (lfirst(cell) == NULL)
 			couriers = foreach_delete_current(couriers, cell);
 	}

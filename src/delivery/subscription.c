@@ -277,6 +277,14 @@ subscription_wants(const Subscription *subscription, const Message *message)
 	return passes(&subscription->filter, message);
 }
 
+bool
+subscription_may_want(const Subscription *subscription, const Message *message)
+{
+	if (message->origin == MESSAGE_ADDRESSED || subscription->address)
+		return subscription_wants(subscription, message);
+	return subscription->former != NIL || topics_match(subscription->filter.topics, message->topic);
+}
+
 /* FNV-1a.  The result is stored, and PostgreSQL's own hashes depend on the byte order. */
 int64
 subscription_strand(const Message *message)

@@ -62,6 +62,9 @@ extern uint64 subscription_version(void);
 
 extern bool subscription_wants(const Subscription *subscription, const Message *message);
 
+/* False if it wants no message with this one's topic or, if this one is addressed, its address. */
+extern bool subscription_may_want(const Subscription *subscription, const Message *message);
+
 /* Non-negative for a key; a message that has none, or is addressed, is a strand of its own. */
 extern int64 subscription_strand(const Message *message);
 
