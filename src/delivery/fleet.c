@@ -25,6 +25,12 @@
 /* Enough for a window's flights to go on for some milliseconds. */
 #define BACKLOG_MESSAGES 256
 
+/*
+ * After so many, look for answers first.  Quick receivers then need few connections,
+ * and libcurl searches all of a host's for each request.
+ */
+#define FLIGHTS_PER_TURN 64
+
 static List *couriers; /* by subscription id, in TopMemoryContext */
 static Allowance allowance;
 static int64 save_interval;
@@ -292,22 +298,25 @@ fleet_dispatch(TimestampTz now)
 	int count = list_length(couriers);
 	TimestampTz next = DT_NOEND;
 	TimestampTz pump_at;
+	int served = 0;
+	int enough;
 	int flights;
 
 	count_resources();
-	first_in_line = count > 0 ? (first_in_line + 1) % count : 0;
-	for (int i = 0; i < count; i++)
+	enough = allowance.all_flights + FLIGHTS_PER_TURN;
+	for (; served < count && allowance.all_flights < enough; served++)
 	{
 		TimestampTz again =
-			dispatch_flights(list_nth(couriers, (first_in_line + i) % count), &allowance, now);
+			dispatch_flights(list_nth(couriers, (first_in_line + served) % count), &allowance, now);
 
 		next = Min(next, again);
 	}
+	first_in_line = (first_in_line + (served < count ? served : 1)) % Max(count, 1);
 
 	/* A flight that lands here changes what may leave, and no socket will say so. */
 	flights = count_flights();
 	pump_at = destination_pump(now);
-	return count_flights() < flights ? now : Min(next, pump_at);
+	return served < count || count_flights() < flights ? now : Min(next, pump_at);
 }
 
 /* While a flight from before the request to stop still hangs, the others may as well go on. */
