@@ -25,7 +25,7 @@ from senders import HAND_OUTBOX
 TRANSACTIONS = 25_000  # of each method
 WAL_TRANSACTIONS = 2_000
 BULK_ROWS = 20_000
-BULK_STATEMENTS = 5
+BULK_STATEMENTS = 11
 
 # A transaction that took longer than so many medians was interrupted, and counts as that long.
 STALL = 10
