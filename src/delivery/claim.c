@@ -118,18 +118,6 @@ take(Search *search, Owed *owed)
 }
 
 static void
-take_aside(Search *search, int64 strand, RowScan *scan)
-{
-	Message message;
-
-	aside_message(scan, &message);
-	if (search->locking)
-		count_in(search, &message);
-	else
-		take(search, make_owed(strand, &message, 0));
-}
-
-static void
 drop_withdrawn(Search *search)
 {
 	ListCell *cell;
@@ -150,6 +138,7 @@ look_aside(Search *search, TimestampTz now)
 	{
 		Hold *hold = ledger_take_due(search->claim.ledger, now);
 		RowScan *scan;
+		Message message;
 
 		if (hold == NULL)
 			break;
@@ -157,7 +146,13 @@ look_aside(Search *search, TimestampTz now)
 			continue;
 		scan = aside_scan_strand(search->subscription->id, hold->row.strand, hold->row.seq);
 		while (!has_enough(search) && rows_next(scan))
-			take_aside(search, hold->row.strand, scan);
+		{
+			aside_message(scan, &message);
+			if (search->locking)
+				count_in(search, &message);
+			else
+				take(search, make_owed(hold->row.strand, &message, 0));
+		}
 		rows_end_and_close(scan);
 	}
 }
@@ -279,77 +274,71 @@ compare_ids(const void *left, const void *right)
 	return memcmp(left, right, sizeof(pg_uuid_t));
 }
 
-static bool
-is_among(const Search *search, const pg_uuid_t *ids, const pg_uuid_t *id)
+/* For each of these sorted ids, the first message that the log owes, or NULL. */
+static Owed **
+find_in_log(const Ledger *ledger, const pg_uuid_t *ids, int count)
 {
-	return bsearch(id, ids, search->max, sizeof(pg_uuid_t), compare_ids) != NULL;
-}
-
-static void
-find_ids_in_log(Search *search, const pg_uuid_t *ids)
-{
-	LogScan *scan = ledger_scan(search->claim.ledger);
+	Owed **found = palloc0(count * sizeof(Owed *));
+	LogScan *scan = ledger_scan(ledger);
+	int missing = count;
 	Message message;
 	int64 gap;
 
-	for (int seen = 0; seen < LOOKAHEAD && search->count < search->max &&
-					   ledger_next_owed(search->claim.ledger, scan, &message, &gap);
-		 seen++)
+	for (int seen = 0;
+		 seen < LOOKAHEAD && missing > 0 && ledger_next_owed(ledger, scan, &message, &gap); seen++)
 	{
-		int64 strand;
+		const pg_uuid_t *id = bsearch(&message.id, ids, count, sizeof(pg_uuid_t), compare_ids);
 
-		if (!is_among(search, ids, &message.id))
-			continue;
-		strand = subscription_strand(&message);
-		search->lanes[lane_of(strand)] = LANE_OURS;
-		search->found = lappend(search->found, make_owed(strand, &message, gap));
-		search->count++;
+		if (id && found[id - ids] == NULL)
+		{
+			found[id - ids] = make_owed(subscription_strand(&message), &message, gap);
+			missing--;
+		}
 	}
 	scan_end(scan);
+	return found;
 }
 
-/* After the log: a message only ever moves from there to aside. */
-static void
-find_ids_aside(Search *search, const pg_uuid_t *ids)
+static Owed *
+find_aside(const Subscription *subscription, const pg_uuid_t *id)
 {
-	RowScan *scan;
+	RowScan *scan = aside_scan_id(subscription->id, id);
+	Owed *owed = NULL;
+	Message message;
 
-	if (search->count >= search->max)
-		return;
-	scan = aside_scan_all(search->subscription->id);
-	while (search->count < search->max && rows_next(scan))
+	if (rows_next(scan))
 	{
-		int64 strand = aside_strand(scan);
-
-		if (!is_among(search, ids, aside_id(scan)))
-			continue;
-		if (search->locking)
-			search->lanes[lane_of(strand)] = LANE_OURS;
-		if (search->lanes[lane_of(strand)] == LANE_OURS)
-			take_aside(search, strand, scan);
+		aside_message(scan, &message);
+		owed = make_owed(aside_strand(scan), &message, 0);
 	}
 	rows_end_and_close(scan);
+	return owed;
 }
 
 Claim
 claim_by_id(const Subscription *subscription, const pg_uuid_t *ids, int count)
 {
-	pg_uuid_t *sorted = palloc(Max(count, 1) * sizeof(pg_uuid_t));
+	pg_uuid_t *sorted = palloc(count * sizeof(pg_uuid_t));
 	Search search = {subscription, .locking = false};
-	ListCell *cell;
+	int wanted = 0;
+	Owed **found;
 
 	/* A reply often gets a message withdrawn before its ack, which would then search in vain. */
 	for (int i = 0; i < count; i++)
 		if (subscription->address == NULL || !address_is_withdrawn(&ids[i]))
-			sorted[search.max++] = ids[i];
-	qsort(sorted, search.max, sizeof(pg_uuid_t), compare_ids);
-	search.max = (int) qunique(sorted, search.max, sizeof(pg_uuid_t), compare_ids);
+			sorted[wanted++] = ids[i];
+	qsort(sorted, wanted, sizeof(pg_uuid_t), compare_ids);
+	wanted = (int) qunique(sorted, wanted, sizeof(pg_uuid_t), compare_ids);
 
-	begin_look(&search, true);
-	find_ids_in_log(&search, sorted);
-	find_ids_aside(&search, sorted);
-	if (search.count == 0)
-		return search.claim;
+	/* The log first: a message only ever moves from there to aside. */
+	found = find_in_log(ledger_load(subscription), sorted, wanted);
+	for (int i = 0; i < wanted; i++)
+	{
+		if (found[i] == NULL)
+			found[i] = find_aside(subscription, &sorted[i]);
+		if (found[i])
+			search.lanes[lane_of(found[i]->strand)] = LANE_OURS;
+	}
 
 	/* In ascending order, so that two acknowledgements cannot deadlock. */
 	for (int lane = 0; lane < LANES; lane++)
@@ -357,10 +346,15 @@ claim_by_id(const Subscription *subscription, const pg_uuid_t *ids, int count)
 			subscription_lock(subscription->id, lane + 1, true, true);
 
 	begin_look(&search, false);
-	foreach (cell, search.found)
-		if (ledger_is_owed(search.claim.ledger, &((Owed *) lfirst(cell))->message))
-			take(&search, lfirst(cell));
-	find_ids_aside(&search, sorted);
+	for (int i = 0; i < wanted; i++)
+	{
+		Owed *owed = found[i];
+
+		if (owed && (owed->is_aside || !ledger_is_owed(search.claim.ledger, &owed->message)))
+			owed = find_aside(subscription, &sorted[i]);
+		if (owed && search.lanes[lane_of(owed->strand)] == LANE_OURS)
+			take(&search, owed);
+	}
 	list_sort(search.claim.owed, compare_owed);
 	return search.claim;
 }

@@ -180,3 +180,16 @@ def test_command_on_one_message_reads_no_other_that_is_aside(db, command):
     read = """SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
               WHERE indrelid IN ('outbox.aside'::regclass, 'outbox.hold'::regclass)"""
     assert 0 < entries_read(db, f"SELECT outbox.{command}('s', '{ids[100]}')", read) < 20
+
+
+def test_acknowledgement_reads_no_other_message_that_is_aside(db):
+    db.sql(
+        "SELECT outbox.subscribe('s', '*', outbox.pull(), retry => outbox.backoff('1 h', '1 h'))"
+    )
+    ids = db.column("SELECT outbox.publish('t', '1', 'k') FROM generate_series(1, 200)")
+    db.sql("SELECT outbox.nack('s', %s)", [ids[0]])
+    assert db.sql("SELECT * FROM outbox.poll('s')") == []
+    read = "SELECT pg_stat_get_xact_tuples_fetched('outbox.aside_pkey'::regclass)"
+    read += " + pg_stat_get_xact_tuples_fetched('outbox.aside_by_id'::regclass)"
+    assert 0 < entries_read(db, f"SELECT outbox.ack('s', '{{{ids[-1]},{uuid.uuid4()}}}')", read) < 9
+    assert db.one("SELECT backlog FROM outbox.status") == len(ids) - 1
