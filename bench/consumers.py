@@ -14,6 +14,7 @@ from senders import ours
 
 NOTIFY = "NOTIFY"
 PULL = "pull, 1,000 at a time"
+PULL_JSON = "pull as `json`, 1,000 at a time"
 LOOP = "`SKIP LOCKED` loop, one session"
 LOOPS = "`SKIP LOCKED` loop, a session for each executor"
 
@@ -90,15 +91,16 @@ def fetch(db: Database, query: str) -> list[bytes]:
 
 
 @contextlib.contextmanager
-def pull(db: Database) -> Iterator[Trial]:
+def pull(db: Database, poll: str = "poll") -> Iterator[Trial]:
     db.sql("SELECT outbox.subscribe('s', '*', outbox.pull())")
+    query = f"SELECT id, topic, key, payload FROM outbox.{poll}('s', 1000, '1 min')"
 
     def trial(count: int) -> Figures:
         commit_backlog(db, ours(), count)
         seen: list[bytes] = []
         start = time.perf_counter()
         while len(seen) < count:
-            ids = fetch(db, "SELECT id, topic, key, payload FROM outbox.poll('s', 1000, '1 min')")
+            ids = fetch(db, query)
             db.expect(f"SELECT outbox.ack('s', '{{{b','.join(ids).decode()}}}')", len(ids) or None)
             seen += ids
         seconds = time.perf_counter() - start
@@ -177,6 +179,7 @@ def skip_locked_loop(many: bool, db: Database) -> Iterator[Trial]:
 CONNECTED = [
     Case(NOTIFY, "ours", 300_000, notify),
     Case(PULL, "ours", 300_000, pull),
+    Case(PULL_JSON, "ours", 300_000, partial(pull, poll="poll_json")),
     Case("PgQ, 1,000 at a time", "product", 100_000, pgq),
 ]
 HANDLERS = [

@@ -92,7 +92,7 @@ TARGETS = [
     Target("relay", f"{POST}, {RATE}", "the fastest product", ratio(RATE, ["product"]), 2),
     Target("relay", f"{POST}, {CPU}", "the poller", ratio(CPU, ["baseline"]), at_most=1 / 2),
     Target("relay", f"{POST}, {RATE}", "the poller", ratio(RATE, ["baseline"]), 2),
-    *map(in_bulk, [relay.BATCHES, consumers.NOTIFY, consumers.PULL]),
+    *map(in_bulk, [relay.BATCHES, consumers.NOTIFY, consumers.PULL, consumers.PULL_JSON]),
     Target("handler", f"handler, {RATE}", consumers.LOOP, ratio(RATE, [consumers.LOOP]), 2),
     Target("handler", f"handler, {RATE}", consumers.LOOPS, ratio(RATE, [consumers.LOOPS]), 2),
     Target("latency", "latency, p50", "the best peer", ratio("p50 ms", PEERS), at_most=1 / 2),

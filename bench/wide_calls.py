@@ -127,6 +127,7 @@ CALLS = [
     call("outbox.kafka('127.0.0.1'), outbox.rabbitmq('amqp://a:b@127.0.0.1', 'x')"),
     call("outbox.unsubscribe('current')"),
     call("outbox.poll('pulled')"),
+    call("outbox.poll_json('pulled')"),
     call("outbox.ack('pulled', ARRAY[:polled::uuid])", POLL),
     call("outbox.nack('pulled', :polled, 'no')", POLL),
     call("inbox.receive(event(gen_random_uuid()::text))", commits=True),

@@ -19,8 +19,8 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ability, unnest(names::text[]), NULL FROM (VALUES
         ('publish', '{outbox.publish, outbox.cancel, outbox.pending, outbox.wait, outbox.message,
                       inbox.receive, inbox.verify}'),
-        ('consume', '{outbox.poll, outbox.ack, outbox.nack, outbox.read, outbox.message,
-                      outbox.messages, outbox.trace, outbox.trace_entry,
+        ('consume', '{outbox.poll, outbox.poll_json, outbox.ack, outbox.nack, outbox.read,
+                      outbox.message, outbox.messages, outbox.trace, outbox.trace_entry,
                       inbox.receive, inbox.verify, inbox.once}'),
         ('saga', '{saga.define, saga.step, saga.parallel, saga.action, saga.call, saga.command,
                    saga.expect, saga.sleep, outbox.backoff, saga.start, saga.find, saga.wait,

@@ -20,6 +20,14 @@ LANGUAGE c ROWS 100 AS 'MODULE_PATHNAME', 'outbox_poll';
 COMMENT ON FUNCTION outbox.poll IS
     'The next unsettled messages, which no other consumer gets until this transaction ends.';
 
+CREATE FUNCTION outbox.poll_json(name text, max bigint DEFAULT 100,
+                                 wait anycompatible DEFAULT '0'::interval)
+RETURNS TABLE (seq bigint, id uuid, source text, topic text, key text, payload json,
+               attributes json, created_at timestamptz)
+LANGUAGE c ROWS 100 AS 'MODULE_PATHNAME', 'outbox_poll';
+COMMENT ON FUNCTION outbox.poll_json IS
+    'Like outbox.poll(), with json for jsonb: quicker for a consumer outside the database.';
+
 CREATE FUNCTION outbox.ack(name text, ids anycompatiblearray) RETURNS int
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_ack';
 COMMENT ON FUNCTION outbox.ack IS

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -31,7 +32,8 @@ read_emit(FunctionCallInfo fcinfo, const Message *message)
 	Datum values[MESSAGE_COLUMNS];
 	bool nulls[MESSAGE_COLUMNS];
 
-	message_columns(message, true, values, nulls);
+	message_columns(message, TupleDescAttr(result->setDesc, MESSAGE_PAYLOAD)->atttypid == JSONBOID,
+					values, nulls);
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);

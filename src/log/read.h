@@ -9,7 +9,10 @@
 
 #include "log/message.h"
 
-/* Add a row to the result of a function that has called InitMaterializedSRF(). */
+/*
+ * Add a row to the result of a function that has called InitMaterializedSRF().
+ * It has the columns of outbox.message, perhaps with json for jsonb.
+ */
 extern void read_emit(FunctionCallInfo fcinfo, const Message *message);
 
 /* Argument n, called "max": how many messages the caller wants at most. */

@@ -57,7 +57,7 @@ JOBS = {
     ],
     "consume": [
         f"SELECT * FROM outbox.poll('feed'); SELECT outbox.nack('feed', {FIRST})",
-        "SELECT outbox.ack('feed', ARRAY(SELECT id FROM outbox.poll('feed')))",
+        "SELECT outbox.ack('feed', ARRAY(SELECT id FROM outbox.poll_json('feed')))",
         "SELECT * FROM outbox.read(0)",
         "SELECT * FROM outbox.messages",
         f"SELECT * FROM outbox.trace({FIRST})",

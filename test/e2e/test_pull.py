@@ -30,6 +30,17 @@ def ack(connection, ids):
     return connection.one("SELECT outbox.ack('q', %s::uuid[])", [ids])
 
 
+def test_poll_as_json_returns_the_same_messages(db):
+    subscribe(db)
+    db.sql(r"""SELECT outbox.publish('job', '{"é": [1.50, null], "a": "\"\t\n"}', 'k', '{"n": 1}'),
+                      outbox.publish('job', '"plain"')""")
+    rows = db.sql("SELECT * FROM outbox.poll_json('q')")
+    assert rows == db.sql("SELECT * FROM outbox.poll('q')")
+    assert [row[5] for row in rows] == [{"é": [1.5, None], "a": '"\t\n'}, "plain"]
+    assert ack(db, [rows[0][1]]) == 1
+    assert db.column("SELECT payload::text FROM outbox.poll_json('q')") == ['"plain"']
+
+
 def test_poll_returns_exactly_the_unacknowledged(db):
     subscribe(db)
     ids = publish(db, 105)
