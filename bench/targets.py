@@ -73,7 +73,7 @@ def in_bulk(name: str) -> Target:
 
 def aged(name: str) -> Target:
     work = f"{name}, under an old snapshot"
-    return Target("snapshot", work, "its own rate before", own(name, "% kept", 100), 0.9)
+    return Target("snapshot", work, "its rate in a fresh database", own(name, "% kept", 100), 0.9)
 
 
 NO_POST = [case.name for case in consumers.CONNECTED]
