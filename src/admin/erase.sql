@@ -89,7 +89,7 @@ BEGIN
     SET erased = true, data = '{}', cause = NULL, error = NULL, attributes = NULL, locks = NULL
     WHERE i.id = erase.id;
     UPDATE saga.instance_key SET data = NULL
-    WHERE name = target.name COLLATE "C" AND key = target.key COLLATE "C";
+    WHERE name = target.name COLLATE "C" AND key = target.key;
     UPDATE saga.event SET error = NULL, detail = NULL, result = NULL WHERE instance = erase.id;
     UPDATE saga.mail SET note = NULL, data = NULL WHERE instance = erase.id;
     DELETE FROM saga.lock_mark WHERE instance = erase.id;

@@ -13,7 +13,7 @@ BEGIN
                WHERE e.ended_at < horizon
                ORDER BY e.ended_at LIMIT 100 FOR UPDATE OF i SKIP LOCKED
     LOOP
-        DELETE FROM saga.instance_key WHERE name = old.name AND key = old.key COLLATE "C";
+        DELETE FROM saga.instance_key WHERE name = old.name AND key = old.key;
         IF old.had_locks THEN
             DELETE FROM saga.lock_mark WHERE instance = old.id;
         END IF;

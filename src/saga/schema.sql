@@ -50,7 +50,7 @@ CREATE TABLE saga.definition_step (
 -- One row for each name.  Definers update it, which makes them take turns.
 CREATE TABLE saga.definition_turn (name text PRIMARY KEY);
 
--- Only the id is indexed, so that every update can stay on its page.
+-- A step changes no indexed column, so its update can stay on the page.
 CREATE TABLE saga.instance (
     id uuid PRIMARY KEY,
     definition bigint NOT NULL,
@@ -74,14 +74,17 @@ CREATE TABLE saga.instance (
     locks text[],
     data jsonb NOT NULL
 ) WITH (fillfactor = 70);
+CREATE INDEX instance_by_status ON saga.instance (status);
 
 CREATE TABLE saga.instance_key (
-    name text COLLATE "C",
-    key text COLLATE "C",
+    name text COLLATE "C" NOT NULL,
+    key text NOT NULL,
     instance uuid NOT NULL,
-    data jsonb, -- as given at the start, until it is erased
-    PRIMARY KEY (name, key)
+    data jsonb -- as given at the start, until it is erased
 );
+-- In the order of the bytes, and yet of use to a query in the default collation.
+CREATE UNIQUE INDEX instance_by_key ON saga.instance_key (key text_pattern_ops, name);
+ALTER TABLE saga.instance_key REPLICA IDENTITY USING INDEX instance_by_key;
 
 -- When a role's executors should look at an instance.
 CREATE TABLE saga.queue (

@@ -34,13 +34,13 @@ enum
 };
 
 static CatalogName keys = CATALOG_NAME("saga", "instance_key");
-static CatalogName keys_by_name = CATALOG_NAME("saga", "instance_key_pkey");
+static CatalogName by_key = CATALOG_NAME("saga", "instance_by_key");
 
 static void
 make_scan_keys(ScanKey scan_keys, text *name, text *key)
 {
-	ScanKeyInit(&scan_keys[0], 1, BTEqualStrategyNumber, F_TEXTEQ, PointerGetDatum(name));
-	ScanKeyInit(&scan_keys[1], 2, BTEqualStrategyNumber, F_TEXTEQ, PointerGetDatum(key));
+	ScanKeyInit(&scan_keys[0], 1, BTEqualStrategyNumber, F_TEXTEQ, PointerGetDatum(key));
+	ScanKeyInit(&scan_keys[1], 2, BTEqualStrategyNumber, F_TEXTEQ, PointerGetDatum(name));
 }
 
 /*
@@ -56,7 +56,7 @@ lock_key(Relation rel, ScanKey scan_keys, uint32 hash)
 		TransactionId writer;
 
 		LockDatabaseObject(RelationGetRelid(rel), hash, 0, ExclusiveLock);
-		writer = rows_writer(rel, &keys_by_name, 2, scan_keys);
+		writer = rows_writer(rel, &by_key, 2, scan_keys);
 		if (!TransactionIdIsValid(writer))
 			return;
 		UnlockDatabaseObject(RelationGetRelid(rel), hash, 0, ExclusiveLock);
@@ -78,7 +78,7 @@ claim_key(text *name, text *key, Jsonb *data, pg_uuid_t id)
 
 	make_scan_keys(scan_keys, name, key);
 	lock_key(rel, scan_keys, hash);
-	scan = rows_scan(rel, &keys_by_name, NULL, 2, scan_keys);
+	scan = rows_scan(rel, &by_key, NULL, 2, scan_keys);
 	if (!rows_next(scan))
 		rows_insert(rel, values, nulls);
 	else if (rows_is_null(scan, KEY_DATA) ||
@@ -197,7 +197,7 @@ saga_find(PG_FUNCTION_ARGS)
 	Datum id;
 
 	make_scan_keys(scan_keys, name, key);
-	scan = rows_scan(rel, &keys_by_name, NULL, 2, scan_keys);
+	scan = rows_scan(rel, &by_key, NULL, 2, scan_keys);
 	if (!rows_next(scan))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("saga \"%s\" has no instance with key \"%s\"", text_to_cstring(name),

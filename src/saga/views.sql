@@ -20,11 +20,13 @@ CROSS JOIN LATERAL (
 WINDOW so_far AS (PARTITION BY d.id ORDER BY s.position);
 COMMENT ON VIEW saga.definitions IS 'Every step of every version of every saga.';
 
+-- The key is taken from the table that has an index on it.
 CREATE VIEW saga.instances AS
-SELECT i.id, d.name COLLATE "default" AS name, d.version, i.key, i.status, s.name AS step, i.data,
+SELECT i.id, d.name COLLATE "default" AS name, d.version, k.key, i.status, s.name AS step, i.data,
        coalesce(i.error, i.cause) AS error, i.started_at, i.updated_at
 FROM saga.instance i
 JOIN saga.definition d ON d.id = i.definition
+LEFT JOIN saga.instance_key k ON k.key = i.key AND k.name = d.name AND k.instance = i.id
 LEFT JOIN saga.definition_step s ON s.definition = i.definition AND s.position = i.position;
 COMMENT ON VIEW saga.instances IS 'Every saga that was started, and where it stands.';
 

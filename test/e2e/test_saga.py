@@ -278,4 +278,5 @@ def test_every_table_has_a_replica_identity_and_is_dumped(db):
         WHERE relnamespace = 'saga'::regnamespace AND relkind IN ('r', 'S')
           AND extname = 'outbox_saga'
           AND (c.oid <> ALL (extconfig) OR relkind = 'r' AND relreplident <> 'f' AND NOT EXISTS (
-              SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary))""")
+              SELECT FROM pg_index WHERE indrelid = c.oid
+                                     AND (indisprimary OR indisreplident)))""")
