@@ -247,7 +247,8 @@ void
 instance_hand_back(const Instance *instance)
 {
 	if (instance->queued.role)
-		wake_after_transaction(routine_executor_role(instance->queued.role), instance->queued.due);
+		wake_if_due_after_transaction(routine_executor_role(instance->queued.role),
+									  instance->queued.due);
 }
 
 void
@@ -256,12 +257,26 @@ instance_remind(const Instance *instance, TimestampTz due)
 	queue_remind(instance->definition->role, &instance->id, due);
 }
 
+static const char *
+routine_role(const Instance *instance, const SagaMove *move)
+{
+	if (move->kind != MOVE_ATTEMPT)
+		return NULL;
+	return instance->definition->steps[move->step].actions[move->phase].role;
+}
+
+bool
+instance_runs_routine(const Instance *instance, const SagaMove *move)
+{
+	return routine_role(instance, move) != NULL;
+}
+
 const char *
 instance_role(const Instance *instance, const SagaMove *move)
 {
-	const char *role = instance->definition->steps[move->step].actions[move->phase].role;
+	const char *role = routine_role(instance, move);
 
-	return move->kind == MOVE_ATTEMPT && role ? role : instance->definition->role;
+	return role ? role : instance->definition->role;
 }
 
 SagaMove

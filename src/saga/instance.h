@@ -59,6 +59,7 @@ extern void instance_remind(const Instance *instance, TimestampTz due);
 extern void instance_write(Instance *instance, TimestampTz now, TimestampTz not_before);
 
 extern SagaMove instance_next_move(const Instance *instance, TimestampTz now);
+extern bool instance_runs_routine(const Instance *instance, const SagaMove *move);
 
 /* Whose executors make a move. */
 extern const char *instance_role(const Instance *instance, const SagaMove *move);

@@ -1,6 +1,6 @@
 /*
  * job.c
- *		An executor's work on one saga: a transaction for each routine.
+ *		An executor's work on one saga: a transaction for each move.
  *
  * An attempt that succeeds commits with its record.  One that fails is rolled
  * back whole, and recorded by the next transaction unless somebody else has
@@ -9,10 +9,6 @@
  * An attempt that kills the process leaves no record, and would be first in the
  * queue for every successor.  So a wary job durably notes each attempt before it
  * makes it, and whoever finds such a note records a fault.
- *
- * Moves that run no routine, such as sending the next command, share the
- * transaction of the mail that makes them due.  Should that fail, the job is done
- * again a move at a time, so that the error is laid at the right door.
  *
  * An error outside any attempt, as from an index that an administrator has added,
  * is no outcome of a step.  The saga shows it and is put off, so that the rest of
@@ -30,7 +26,6 @@
 #include "saga/intake.h"
 #include "saga/job.h"
 #include "worker/invoke.h"
-#include "worker/wake.h"
 #include "worker/worker.h"
 
 /* How long a noted attempt is out of the queue, so that others do not take it for lost. */
@@ -38,10 +33,6 @@
 
 /* Steps that follow each other within this time share one look into the mailbox. */
 #define MAIL_INTERVAL MILLISECONDS(1)
-
-/* The bounds of the wait for an instance that is locked when its reminder comes up. */
-#define MIN_POSTPONEMENT MILLISECONDS(2)
-#define MAX_POSTPONEMENT MILLISECONDS(200)
 
 /* The bounds of the wait after an error outside any attempt. */
 #define MIN_SETBACK MILLISECONDS(100)
@@ -52,8 +43,6 @@ typedef struct Job
 	const QueueEntry *entry;
 	bool wary;
 	bool moved;
-	bool singly;   /* each move is to have its own transaction */
-	bool combined; /* the transaction under way has several */
 
 	/* The last look into the mailbox. */
 	TimestampTz looked_at;
@@ -100,18 +89,6 @@ claim(const Job *job, TimestampTz now)
 	return instance;
 }
 
-/* Others can have skipped its entry only if that has come due, so we seldom need to wake them. */
-static void
-commit_and_hand_back(const Instance *instance)
-{
-	TimestampTz due = instance->queued.role ? instance->queued.due : DT_NOEND;
-	Oid role = instance->queued.role ? routine_executor_role(instance->queued.role) : InvalidOid;
-
-	worker_commit();
-	if (due <= GetCurrentTimestamp())
-		wake_now(role, due);
-}
-
 /* True if there is another move to make at once. */
 static bool
 commit_instance(Job *job, Instance *instance, TimestampTz now)
@@ -120,12 +97,11 @@ commit_instance(Job *job, Instance *instance, TimestampTz now)
 
 	instance_write(instance, now, now);
 	more = has_more(job, instance, now);
-	if (more)
-		worker_commit();
-	else
-		commit_and_hand_back(instance);
+	if (!more)
+		instance_hand_back(instance);
+	worker_commit();
 
-	job->noted = job->begun = job->combined = false;
+	job->noted = job->begun = false;
 	job->moved = true;
 	return more;
 }
@@ -151,13 +127,6 @@ commit_note(Job *job, Instance *instance, TimestampTz now)
 	job->noted = true;
 }
 
-static bool
-runs_routine(const Instance *instance, const SagaMove *move)
-{
-	return move->kind == MOVE_ATTEMPT &&
-		   instance->definition->steps[move->step].actions[move->phase].role != NULL;
-}
-
 static Outcome
 attempt(Job *job, const Instance *instance, TimestampTz now)
 {
@@ -166,7 +135,7 @@ attempt(Job *job, const Instance *instance, TimestampTz now)
 
 	job->begun = true;
 	job->began_at = now;
-	if (worker_is_stand_in() && runs_routine(instance, &job->move))
+	if (worker_is_stand_in() && instance_runs_routine(instance, &job->move))
 		routine_report_unusable(job->entry->role);
 
 	snprintf(activity, sizeof(activity), "saga %s: %s of step %s", definition->name,
@@ -216,7 +185,7 @@ make_move(Job *job)
 		return commit_instance(job, instance, now);
 
 	/* As time passes, another step of a parallel group can come first. */
-	if (job->move.due > now || (runs_routine(instance, &job->move) &&
+	if (job->move.due > now || (instance_runs_routine(instance, &job->move) &&
 								strcmp(instance_role(instance, &job->move), job->entry->role) != 0))
 	{
 		instance->attempting = false;
@@ -231,7 +200,7 @@ make_move(Job *job)
 		outcome.error = "the executor was terminated while it ran the step";
 	}
 	else if (job->wary && !job->noted && !worker_is_stand_in() &&
-			 runs_routine(instance, &job->move))
+			 instance_runs_routine(instance, &job->move))
 	{
 		commit_note(job, instance, now);
 		return true;
@@ -284,75 +253,8 @@ try_move(Job *job)
 	return more;
 }
 
-/* Locks the instance, or else leaves a new reminder for when that may be possible. */
-static Instance *
-claim_for_reminder(const QueueEntry *entry, TimestampTz now)
-{
-	RowScan *scan = instance_open(&entry->instance, NULL, RowExclusiveLock);
-	Instance *instance;
-
-	/* Retention has removed it, while the mail was being posted. */
-	if (scan == NULL)
-	{
-		mail_discard(&entry->instance);
-		return NULL;
-	}
-
-	instance = instance_read(scan);
-	if (instance->attempting || !rows_try_lock(scan))
-	{
-		instance_remind(instance, now + Min(Max(now - instance->updated_at, MIN_POSTPONEMENT),
-											MAX_POSTPONEMENT));
-		instance = NULL;
-	}
-	rows_end_and_close(scan);
-	return instance;
-}
-
-static void
-make_plain_moves(Job *job, Instance *instance, TimestampTz now)
-{
-	for (SagaMove move = instance_next_move(instance, now);
-		 move.kind == MOVE_ATTEMPT && move.due <= now && !runs_routine(instance, &move);
-		 move = instance_next_move(instance, now))
-	{
-		Outcome outcome;
-
-		job->combined = true;
-		outcome = attempt_make(instance, &move, NULL, now);
-		intake_after_move(instance, &outcome, now);
-	}
-}
-
-/* True if there is a move to make at once. */
-static bool
-heed_reminder(Job *job)
-{
-	MemoryContext context = CurrentMemoryContext;
-	TimestampTz now = GetCurrentTimestamp();
-	Instance *instance = NULL;
-	bool more = false;
-
-	worker_begin();
-	if (queue_take(job->entry))
-		instance = claim_for_reminder(job->entry, now);
-	if (instance == NULL)
-		worker_commit();
-	else if (!look_at_mail(job, instance, now))
-		commit_and_hand_back(instance);
-	else
-	{
-		if (!job->singly)
-			make_plain_moves(job, instance, now);
-		more = commit_instance(job, instance, now);
-	}
-	MemoryContextSwitchTo(context);
-	return more;
-}
-
-/* For as long again as the saga has stood still. */
-static void
-put_off(const QueueEntry *entry, const ErrorData *error)
+void
+job_put_off(const QueueEntry *entry, const ErrorData *error)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	TimestampTz later = now + MAX_SETBACK;
@@ -383,41 +285,28 @@ put_off(const QueueEntry *entry, const ErrorData *error)
 	worker_commit();
 }
 
-/* Returns an error that came outside any attempt. */
-static ErrorData *
-try_job(Job *job)
+bool
+job_run(const QueueEntry *entry, bool wary)
 {
 	MemoryContext context = CurrentMemoryContext;
+	Job job = {.entry = entry, .wary = wary};
+	volatile bool moved = false;
 	ErrorData *volatile error = NULL;
 
 	PG_TRY();
 	{
-		if (job->entry->reminder == 0 || heed_reminder(job))
-			while (try_move(job))
-				CHECK_FOR_INTERRUPTS();
+		while (try_move(&job))
+			CHECK_FOR_INTERRUPTS();
+		moved = job.moved;
 	}
 	PG_CATCH();
 	{
 		error = worker_abort(context);
 	}
 	PG_END_TRY();
-	return error;
-}
 
-bool
-job_run(const QueueEntry *entry, bool wary)
-{
-	MemoryContext context = CurrentMemoryContext;
-	Job job = {.entry = entry, .wary = wary};
-	ErrorData *error = try_job(&job);
-
-	if (error && job.combined)
-	{
-		job = (Job){.entry = entry, .wary = wary, .singly = true};
-		error = try_job(&job);
-	}
 	if (error)
-		put_off(entry, error);
+		job_put_off(entry, error);
 	MemoryContextSwitchTo(context);
-	return job.moved && error == NULL;
+	return moved;
 }

@@ -96,8 +96,7 @@ current_entry(RowScan *scan, const char *role)
 }
 
 int
-queue_read(const QueueEntry *mark, TimestampTz now, TimestampTz horizon, QueueEntry *entries,
-		   int room)
+queue_read(const QueueEntry *mark, TimestampTz horizon, QueueEntry *entries, int room)
 {
 	Relation rel = rows_open(&queue, AccessShareLock);
 	ScanKeyData keys[3];
@@ -110,7 +109,7 @@ queue_read(const QueueEntry *mark, TimestampTz now, TimestampTz horizon, QueueEn
 	ScanKeyInit(&keys[2], 2, BTLessEqualStrategyNumber, F_TIMESTAMPTZ_LE,
 				TimestampTzGetDatum(horizon));
 	scan = rows_scan(rel, &queue_in_order, NULL, lengthof(keys), keys);
-	while (count < room && (count == 0 || entries[count - 1].due <= now) && rows_next(scan))
+	while (count < room && rows_next(scan))
 	{
 		QueueEntry entry = current_entry(scan, mark->role);
 		int order = memcmp(&entry.instance, &mark->instance, UUID_LEN);

@@ -28,12 +28,8 @@ extern void queue_remind(const char *role, const pg_uuid_t *instance, TimestampT
 /* Remove a reminder, unless somebody else has it. */
 extern bool queue_take(const QueueEntry *reminder);
 
-/*
- * Copy up to "room" of the role's entries that come after "mark": those that are
- * due, and the first that is not unless it lies beyond the horizon.
- */
-extern int queue_read(const QueueEntry *mark, TimestampTz now, TimestampTz horizon,
-					  QueueEntry *entries, int room);
+/* Copy up to "room" of the role's entries that come after "mark", and are due by the horizon. */
+extern int queue_read(const QueueEntry *mark, TimestampTz horizon, QueueEntry *entries, int room);
 
 /* The first entry of each role that has any. */
 extern List *queue_heads(void);

@@ -7,7 +7,8 @@
  * go of an instance that was skipped, moves the mark back by waking it.
  *
  * Ahead lie the dead timeouts of all the commands that were answered in time.
- * Looking past them for the next timer can be slow, so it is rationed.
+ * If looking past them for the next timer is slow, it is kept for a lull.  Until
+ * then we look only as far ahead as the last job lies behind.
  */
 #include "postgres.h"
 
@@ -17,6 +18,7 @@
 
 #include "common/backoff.h"
 #include "saga/job.h"
+#include "saga/reminder.h"
 #include "saga/runner.h"
 #include "worker/executor.h"
 #include "worker/routine.h"
@@ -28,11 +30,12 @@
 /* After this long, other sources of jobs and the launcher get a say. */
 #define SPELL MILLISECONDS(20)
 
-/* Looks to the end of the queue get one part in so many of our time.  Others go this far. */
-#define FAR_LOOK_RATION 50
-#define NEAR_LOOK MILLISECONDS(100)
+#define QUICK_LOOK 50 /* microseconds */
+#define LULL SECONDS(1)
+#define SHORTEST_HORIZON MILLISECONDS(10)
 
-static TimestampTz next_far_look = DT_NOBEGIN;
+static bool far_look_is_quick = true;
+static TimestampTz busy_at; /* with a job, or a far look */
 
 /* A mark for each queue that we serve: that of our role, or those of all missing roles. */
 static List *marks;
@@ -96,32 +99,67 @@ choose_queues(void)
 	}
 }
 
-/* Returns when there may be more to do. */
-static TimestampTz
-work_through(QueueEntry *mark, const QueueEntry *batch, int count, TimestampTz horizon)
+/* How many come in a row. */
+static int
+count_reminders(const QueueEntry *first, const QueueEntry *end)
 {
-	TimestampTz began_at = GetCurrentTimestamp();
-	TimestampTz now = began_at;
+	int count = 0;
 
-	for (const QueueEntry *entry = batch; entry < batch + count; entry++)
+	while (first + count < end && first[count].reminder != 0)
+		count++;
+	return count;
+}
+
+static void
+work_through(QueueEntry *mark, const QueueEntry *entry, int count)
+{
+	const QueueEntry *end = entry + count;
+	TimestampTz until = GetCurrentTimestamp() + SPELL;
+
+	for (; entry < end; entry++)
 	{
-		if (entry->due > now || now - began_at > SPELL)
-			return entry->due;
-		if (job_run(entry, wary))
+		if (entry->reminder != 0)
+			entry += reminder_heed(entry, count_reminders(entry, end)) - 1;
+		else if (job_run(entry, wary))
 			wary = false;
 		*mark = *entry;
-		now = GetCurrentTimestamp();
+		busy_at = GetCurrentTimestamp();
+		if (busy_at > until)
+			break;
 	}
-	return count > 0 ? now : horizon;
+}
+
+/* With nothing due now, when to look again. */
+static TimestampTz
+look_ahead(TimestampTz now)
+{
+	bool far = far_look_is_quick || now - busy_at >= LULL;
+	TimestampTz due = far ? DT_NOEND : now + Max(now - busy_at, SHORTEST_HORIZON);
+	TimestampTz began_at = GetCurrentTimestamp();
+	ListCell *cell;
+
+	foreach (cell, marks)
+	{
+		QueueEntry next;
+
+		if (queue_read(lfirst(cell), due, &next, 1) > 0)
+			due = next.due;
+	}
+	if (far)
+	{
+		busy_at = GetCurrentTimestamp();
+		far_look_is_quick = busy_at - began_at <= QUICK_LOOK;
+	}
+	return due;
 }
 
 static TimestampTz
 run(TimestampTz rewind)
 {
 	MemoryContext context = CurrentMemoryContext;
-	TimestampTz due = DT_NOEND;
+	bool found = false;
 	TimestampTz now;
-	TimestampTz horizon;
+	TimestampTz due;
 	QueueEntry *batches;
 	int *counts;
 
@@ -132,27 +170,25 @@ run(TimestampTz rewind)
 	batches = MemoryContextAlloc(context, sizeof(QueueEntry) * BATCH_SIZE * list_length(marks));
 	counts = MemoryContextAlloc(context, sizeof(int) * list_length(marks));
 	now = GetCurrentTimestamp();
-	horizon = now < next_far_look ? Min(next_far_look, now + NEAR_LOOK) : DT_NOEND;
 	for (int i = 0; i < list_length(marks); i++)
 	{
 		QueueEntry *mark = list_nth(marks, i);
 
 		if (rewind <= mark->due)
 			*mark = (QueueEntry){.role = mark->role, .due = rewind};
-		counts[i] = queue_read(mark, now, horizon, &batches[(Size) i * BATCH_SIZE], BATCH_SIZE);
+		counts[i] = queue_read(mark, now, &batches[(Size) i * BATCH_SIZE], BATCH_SIZE);
+		found |= counts[i] > 0;
+
+		/* What other executors have left behind is not to be walked again either. */
+		if (counts[i] == 0 && mark->due < now)
+			*mark = (QueueEntry){.role = mark->role, .due = now};
 	}
-	if (horizon == DT_NOEND)
-		next_far_look = now + FAR_LOOK_RATION * (GetCurrentTimestamp() - now);
+	due = found ? now : look_ahead(now);
 	worker_commit();
 	MemoryContextSwitchTo(context);
 
 	for (int i = 0; i < list_length(marks); i++)
-	{
-		TimestampTz again =
-			work_through(list_nth(marks, i), &batches[(Size) i * BATCH_SIZE], counts[i], horizon);
-
-		due = Min(due, again);
-	}
+		work_through(list_nth(marks, i), &batches[(Size) i * BATCH_SIZE], counts[i]);
 	return due;
 }
 

@@ -84,6 +84,7 @@ typedef struct Call
 {
 	Oid role;
 	TimestampTz due;
+	bool only_if_due;
 } Call;
 
 /* Whom to wake when a prepared transaction ends.  One that has no entry wakes everybody. */

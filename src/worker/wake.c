@@ -53,7 +53,7 @@ wake_locked(Oid role, TimestampTz due, Occasion occasion)
 	return post;
 }
 
-void
+static void
 wake_now(Oid role, TimestampTz due)
 {
 	wake_locked(role, due, OCCASION_WORK);
@@ -131,7 +131,12 @@ after_transaction(ResourceReleasePhase phase, bool is_commit, bool is_top_level,
 	else if (pending.log)
 		wake_relay();
 	foreach (cell, pending.calls)
-		wake_now(((Call *) lfirst(cell))->role, ((Call *) lfirst(cell))->due);
+	{
+		const Call *call = lfirst(cell);
+
+		if (!call->only_if_due || call->due <= GetCurrentTimestamp())
+			wake_now(call->role, call->due);
+	}
 	for (uint32 left = pending.anything ? PG_UINT32_MAX : pending.announce; left; left &= left - 1)
 		wake_announce(pg_rightmost_one_pos32(left));
 	memset(&pending, 0, sizeof(pending));
@@ -144,8 +149,8 @@ wake_init(void)
 	RegisterResourceReleaseCallback(after_transaction, NULL);
 }
 
-void
-wake_after_transaction(Oid role, TimestampTz due)
+static void
+add_call(Oid role, TimestampTz due, bool only_if_due)
 {
 	MemoryContext caller;
 	ListCell *cell;
@@ -154,7 +159,7 @@ wake_after_transaction(Oid role, TimestampTz due)
 	foreach (cell, pending.calls)
 	{
 		call = lfirst(cell);
-		if (call->role == role)
+		if (call->role == role && call->only_if_due == only_if_due)
 		{
 			call->due = Min(call->due, due);
 			return;
@@ -162,9 +167,21 @@ wake_after_transaction(Oid role, TimestampTz due)
 	}
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	call = palloc(sizeof(Call));
-	*call = (Call){role, due};
+	*call = (Call){role, due, only_if_due};
 	pending.calls = lappend(pending.calls, call);
 	MemoryContextSwitchTo(caller);
+}
+
+void
+wake_after_transaction(Oid role, TimestampTz due)
+{
+	add_call(role, due, false);
+}
+
+void
+wake_if_due_after_transaction(Oid role, TimestampTz due)
+{
+	add_call(role, due, true);
 }
 
 void

@@ -26,8 +26,8 @@ extern void wake_init(void);
  */
 extern void wake_after_transaction(Oid role, TimestampTz due);
 
-/* The same, for a transaction that has just ended. */
-extern void wake_now(Oid role, TimestampTz due);
+/* For work that they know of, and can have skipped only if it is due by then. */
+extern void wake_if_due_after_transaction(Oid role, TimestampTz due);
 
 /* This transaction has drawn positions in the log. */
 extern void wake_for_log(void);

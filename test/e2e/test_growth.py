@@ -13,6 +13,7 @@ PAGES = 1000
 
 LINE_ENTRIES = """SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
                   WHERE indrelid IN ('saga.lock_line'::regclass, 'saga.lock_mark'::regclass)"""
+SAGA_ENTRIES = "SELECT sum(idx_tup_read)::int FROM pg_stat_all_indexes WHERE schemaname = 'saga'"
 
 
 def entries_read(db, query, counter=LINE_ENTRIES):
@@ -78,6 +79,55 @@ def test_start_that_commits_late_keeps_its_place_in_a_hot_line(db):
     assert db.sql("TABLE saga.lock_mark") != []
     db.sql("SELECT saga.erase(id) FROM saga.instances")
     assert db.sql("TABLE saga.lock_mark") == []
+
+
+def test_commands_cost_the_same_however_many_an_old_snapshot_keeps(make_server, receiver):
+    db = make_server({"outbox_saga.max_executors": 1, "autovacuum": False}).create_database()
+    db.sql("SELECT saga.participant('p', outbox.http(%s))", [receiver.url])
+    db.sql("CREATE FUNCTION tell(jsonb) RETURNS void RETURN pg_stat_force_next_flush()")
+    commands = [f"saga.step('{name}', saga.command('p', 'do'))" for name in "ab"]
+    Sagas(db).define("remote", *commands, "saga.step('c', saga.call('tell'))")
+
+    def entries_after(count):
+        """The executor reports its counts once a saga has ended, and before it runs the next."""
+        for _ in range(count + 2):
+            instance = db.one("SELECT saga.start('remote')")
+            assert db.one("SELECT saga.wait(%s)", [instance]) == "completed"
+        db.sql("SELECT tell('{}')")
+        return db.one(SAGA_ENTRIES)
+
+    def entries_for_many():
+        before = entries_after(0)
+        return entries_after(100) - before
+
+    fresh = entries_for_many()
+    db.connect().sql(OLD_SNAPSHOT)
+    dead = 5000
+    db.sql(f"""DO $$ DECLARE id uuid; BEGIN FOR n IN 1 .. {dead} LOOP
+                   id := saga.start('remote');
+                   PERFORM saga.run(id), saga.cancel(id);
+                   ASSERT saga.run(id) = 'compensated';
+               END LOOP; END $$""")
+    wait_until(lambda: not db.sql("TABLE saga.queue LIMIT 1"))
+
+    # On a slow machine there may be a lull or two, in which the dead timers are passed.
+    assert 0 < entries_for_many() < 1.5 * fresh + 2 * dead
+
+
+def test_sagas_are_found_by_key_and_status_without_reading_the_others(db):
+    sagas = Sagas(db)
+    sagas.define("hopeless", step("a", "pivot => true"), step("b", "timeout => '1 ms'"))
+    stuck = db.one("SELECT saga.start('hopeless', %s, 'k')", [{"b": "RAISE 'no'"}])
+    wait_until(lambda: db.one("SELECT saga.run(%s)", [stuck]) == "stuck")
+    db.sql("SELECT outbox.pause_all()")
+    db.sql("SELECT count(saga.start('s', key => n::text)) FROM generate_series(1, 20000) n")
+    db.sql("ANALYZE saga.instance, saga.instance_key")
+
+    assert buffers(db, "SELECT * FROM saga.instances") > 500
+    for condition in ["key = 'k'", "name = 'hopeless' AND key = 'k'", "status = 'stuck'"]:
+        query = f"SELECT id, key FROM saga.instances WHERE {condition}"
+        assert db.sql(query) == [(stuck, "k")]
+        assert buffers(db, query) < 20, condition
 
 
 def test_usual_queries_of_the_log_read_a_few_pages(db):

@@ -303,6 +303,7 @@ def test_retry_of_an_unanswered_pivot_keeps_its_idempotency_key(db, orders, rece
     assert first.headers["Idempotency-Key"] == again.headers["Idempotency-Key"] == first.json["id"]
     assert again.json["sagarepeats"] == first.json["id"]
     assert again.json["sagaexpires"] > first.json["sagaexpires"]
+    assert db.sql("TABLE outbox.awaited") == []
 
 
 def test_server_crashes_lose_no_result(make_server, receiver):

@@ -77,6 +77,38 @@ def test_a_saga_that_cannot_be_stored_says_why_and_blocks_no_other(db, sagas, mo
     assert (sagas.story(odd), sagas.error(odd)) == (["completed"], "")
 
 
+def test_a_command_that_cannot_leave_costs_no_saga_its_signal(db, sagas):
+    db.sql("SELECT saga.participant('p', outbox.pull())")
+    sagas.define("s", EXPECT, "saga.step('x', saga.command('p', 'x'), only_if => 'strict $.n')")
+    first, odd, last = instances = [sagas.start(data) for data in ({"n": 1}, {}, {"n": 3})]
+    wait_until(lambda: all(sagas.outcomes(each, "go") for each in instances))
+
+    db.sql("SELECT saga.signal(unnest(%s::uuid[]), 'go')", [instances])
+    wait_until(lambda: all(sagas.outcomes(each, "x") for each in instances))
+    assert [sagas.outcomes(each, "go") for each in instances] == [["waiting", "succeeded"]] * 3
+    assert sagas.outcomes(first, "x") == sagas.outcomes(last, "x") == ["sent"]
+    assert sagas.outcomes(odd, "x")[0] == "faulted"
+    assert sagas.error(odd) == 'JSON object does not contain key "n"'
+    assert db.column("SELECT key::uuid FROM outbox.poll('p', 10) ORDER BY 1") == [first, last]
+
+
+@pytest.mark.parametrize("earlier", ["1 s", "1 h"])
+def test_a_wait_ends_at_its_own_timeout_whatever_that_of_the_one_before(db, sagas, earlier):
+    sagas.define(
+        "s",
+        f"saga.step('go', saga.expect('go'), timeout => '{earlier}')",
+        "saga.step('never', saga.expect('never'), timeout => '1.2 s')",
+    )
+    with db.transaction():
+        instance = sagas.start()
+        db.sql("SELECT saga.run(%s)", [instance])
+        db.sql("SELECT saga.signal(%s, 'go')", [instance])
+    assert sagas.story(instance) == ["compensated"]
+    assert sagas.outcomes(instance, "never") == ["waiting", "timed_out"]
+    waited = "SELECT max(finished_at) - min(started_at) FROM saga.history WHERE step = 'never'"
+    assert db.one(waited).total_seconds() >= 1.2
+
+
 def test_a_reply_that_was_taken_survives_a_crash_without_synchronous_commit(make_server):
     db = make_server({"outbox_saga.enabled": False, "synchronous_commit": "off"}).create_database()
     db.sql("SELECT saga.participant('p', outbox.pull())")
