@@ -16,7 +16,9 @@ from stopwatch import stopwatch
 EXCESS = "growth beyond the job's"
 TOLERATED = 2
 
-MESSAGES = 50_000
+# A figure is the median of so many rounds, of so many messages each.
+ROUNDS = 3
+MESSAGES = 20_000
 DELAY = 0.05
 CONCURRENCY = 32
 
@@ -47,6 +49,7 @@ def post(
     subscriptions: int = 1,
     tls: bool = False,
     options: str = "",
+    rounds: int = ROUNDS,
 ) -> Figures:
     """Each subscription has a topic of its own, so that a message goes out once."""
     payload = PAYLOAD
@@ -68,9 +71,12 @@ def post(
         publish(db, subscriptions, topic)
         receiver.arrivals(subscriptions)
 
-        publishing = publish(db, count, topic, payload, key)
-        figures = time_drain(receiver, count, partial(receiver.wait_for, count))
-    return {"publish": publishing, "deliver": 1e6 / figures["messages/s"]}
+        def one_round() -> Figures:
+            publishing = publish(db, count, topic, payload, key)
+            figures = time_drain(receiver, count, partial(receiver.wait_for, count))
+            return {"publish": publishing, "deliver": 1e6 / figures["messages/s"]}
+
+        return Row("ours", [one_round() for _ in range(rounds)]).median
 
 
 def slow_receiver(db: Database, count: int) -> Figures:
@@ -90,10 +96,15 @@ def capture(columns: int, db: Database, count: int) -> Figures:
         for n in range(1, columns)
     )
     db.sql(f"CREATE TABLE t (id int PRIMARY KEY{others}); SELECT outbox.capture('t')")
-    insert = db.timed(f"INSERT INTO t (id) SELECT id FROM {numbers(count)}")
-    update = db.timed("UPDATE t SET c1 = 0")
-    db.expect("SELECT count(DISTINCT id) FROM outbox.messages", 2 * count)
-    return {"insert": 1e6 * insert / count, "update": 1e6 * update / count}
+
+    def one_round(first: int) -> Figures:
+        insert = db.timed(f"INSERT INTO t (id) SELECT id FROM {numbers(count, first)}")
+        update = db.timed(f"UPDATE t SET c1 = 0 WHERE id >= {first}")
+        return {"insert": 1e6 * insert / count, "update": 1e6 * update / count}
+
+    runs = [one_round(n * count) for n in range(ROUNDS)]
+    db.expect("SELECT count(DISTINCT id) FROM outbox.messages", 2 * ROUNDS * count)
+    return Row("ours", runs).median
 
 
 def payload(name: str, size: int, count: int) -> Variation:
@@ -106,19 +117,20 @@ def subscriptions(count: int) -> Variation:
 
 USUAL = Variation("the usual", post)
 
-# Each is compared with the one before it.
+# Each is compared with the one before it.  From 1 kB on, a round has the same bytes in all, since
+# the kernel's time for fresh pages depends on those, and can exceed all else.
 SERIES: list[Sequence[Variation]] = [
     [
         payload("100 B", 100, MESSAGES),
         payload("1 kB", 1_000, MESSAGES),
-        payload("10 kB", 10_000, 5_000),
-        payload("100 kB", 100_000, 500),
-        payload("1 MB", 1_000_000, 100),
+        payload("10 kB", 10_000, MESSAGES // 10),
+        payload("100 kB", 100_000, MESSAGES // 100),
+        payload("1 MB", 1_000_000, MESSAGES // 1_000),
     ],
     [Variation(f"{n} captured columns", partial(capture, n), job=n) for n in (10, 100)],
     [USUAL, subscriptions(10), subscriptions(100), subscriptions(1_000)],
-    [USUAL, Variation("one hot key", partial(post, key="'hot'"), 20_000)],
-    [USUAL, Variation("a million keys", partial(post, key="id::text"), 1_000_000)],
+    [USUAL, Variation("one hot key", partial(post, key="'hot'"), 7_000)],
+    [USUAL, Variation("a million keys", partial(post, key="id::text", rounds=1), 1_000_000)],
     [USUAL, Variation("no keys", partial(post, key="NULL"))],
     [USUAL, Variation("TLS", partial(post, tls=True))],
     [USUAL, Variation("signatures", partial(post, options=f", secret => '{wide_calls.WHSEC}'"))],
@@ -148,7 +160,7 @@ def variations(bench: Bench) -> Iterator[tuple[str, float, float, float]]:
 
 
 def run(bench: Bench) -> Rows:
-    """One round, whatever was asked.  The worst comes first."""
+    """It has rounds of its own, whatever was asked.  The worst comes first."""
     rows = {}
     for name, usual, other, job in itertools.chain(variations(bench), wide_calls.measure(bench)):
         figures = {

@@ -1,8 +1,10 @@
 """Every public function and view, in a database of the usual size and of ten times it."""
 
 import base64
+import contextlib
 import hmac
 import json
+import os
 import re
 import statistics
 import sys
@@ -21,9 +23,13 @@ RECEIVED = 100_000
 SUBSCRIPTIONS = 10
 DEAD = 100
 
-# A call is repeated so many times, or until it has had so many seconds.
+# The end of the log that is too short for a summary.
+UNSUMMARIZED = 5_000
+
+# In each round, a call is repeated so many times, or until it has had so many seconds.
+ROUNDS = 5
 REPEATS = 15
-SECONDS = 0.2
+SECONDS = 0.02
 
 SETUP = """
 CREATE EXTENSION outbox_saga;
@@ -218,7 +224,30 @@ def grow(bench: Bench, db: Database, start: int, end: int) -> None:
     db.expect("SELECT saga.wait(saga.find('doomed', 'k'))", "stuck")
     caught_up = "SELECT bool_and(outbox.wait(name, '5 min')) FROM outbox.status"
     db.expect(f"{caught_up} WHERE name ~ '^(idle|current)'", True)
+
+    # A log that grows at a usual pace is summarized as it goes.  One call does only so much.
+    behind = "SELECT outbox._head() - coalesce(max(last_seq), 0) FROM outbox.summary"
+
+    def is_summarized() -> bool:
+        db.sql("CALL outbox.maintain()")
+        return bool(db.one(behind) < UNSUMMARIZED)
+
+    wait_until(is_summarized, "the log to be summarized")
     db.sql("ANALYZE")
+
+
+@contextlib.contextmanager
+def on_one_core(db: Database) -> Iterator[None]:
+    """To wake a process on another core can take longer than a call, and happens by chance."""
+    cores = os.sched_getaffinity(0)
+    both = [0, db.one("SELECT pg_backend_pid()")]
+    try:
+        for pid in both:
+            os.sched_setaffinity(pid, {max(cores)})
+        yield
+    finally:
+        for pid in both:
+            os.sched_setaffinity(pid, cores)
 
 
 def microseconds(db: Database, one: Call, values: dict[str, str]) -> float:
@@ -252,6 +281,9 @@ def measure(bench: Bench) -> Iterator[tuple[str, float, float, float]]:
         for start, end in [(0, 1), (1, 10)]:
             grow(bench, db, start, end)
             values = {name: str(db.one(query)) for name, query in VALUES.items()}
-            sizes.append([microseconds(db, one, values) for one in calls])
+            # In rounds, so that a checkpoint or a vacuum spoils only one of a call's figures.
+            with on_one_core(db):
+                rounds = [[microseconds(db, one, values) for one in calls] for _ in range(ROUNDS)]
+            sizes.append([statistics.median(times) for times in zip(*rounds, strict=True)])
     for one, usual, tenfold in zip(calls, *sizes, strict=True):
         yield one.name, usual, tenfold, 10 if one.grows else 1

@@ -186,11 +186,11 @@ $$;
 
 CREATE FUNCTION outbox._examine_sagas() RETURNS SETOF outbox._finding
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT 'error', format('saga "%s" has stuck instances: %s', name, instances),
+    SELECT 'error', format('saga "%s" has stuck instances: %s', name, count(*)),
            format(E'-- Mend the cause first: see saga.instances.\n'
                   'SELECT saga.retry(id) FROM saga.instances WHERE name = %L AND status = %L;',
                   name, status)
-    FROM saga._census() WHERE status = 'stuck'
+    FROM saga.instances WHERE status = 'stuck' GROUP BY name, status
 $$;
 
 -- The new name must be free, or the fix would change a subscription.  No pattern

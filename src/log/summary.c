@@ -12,6 +12,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "access/xact.h"
 #include "common/hashfn.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -328,6 +329,7 @@ outbox_summarize(PG_FUNCTION_ARGS)
 	if (!ConditionalLockRelationOid(catalog_relid(&summary_table), ShareRowExclusiveLock))
 		PG_RETURN_NULL();
 
+	CommandCounterIncrement();
 	rel = rows_open(&summary_table, NoLock);
 	scan = scan_begin(0, NULL);
 	stepped = delete_through(rel, scan->ring.floor) || summarize_next(rel, scan);
