@@ -106,6 +106,8 @@ def view(name: str, how: str = "all of it", rest: str = "", grows: bool = False)
 
 DELAY = "outbox.publish('later', '{}', deliver_at => now() + '1 day')"
 POLL = "SELECT outbox.poll('pulled')"
+REWIND = """SELECT outbox.subscribe('behind_' || id, 'order.*', outbox.pull(), since => '-infinity')
+            FROM outbox.subscription"""
 
 CALLS = [
     call(f"outbox.publish('one', {PAYLOAD}, 'k')", commits=True),
@@ -164,6 +166,7 @@ CALLS = [
     view("saga.definitions", "of one", "WHERE name = 'short'"),
     view("saga.locks"),
     view("outbox.status"),
+    Call("`outbox.status`, all behind", "TABLE outbox.status", REWIND, grows=True),
     view("outbox.failures"),
     call("outbox.deliveries(:dead)", grows=True),
     call("outbox.wait('current')", commits=True),
@@ -224,6 +227,9 @@ def grow(bench: Bench, db: Database, start: int, end: int) -> None:
     db.expect("SELECT saga.wait(saga.find('doomed', 'k'))", "stuck")
     caught_up = "SELECT bool_and(outbox.wait(name, '5 min')) FROM outbox.status"
     db.expect(f"{caught_up} WHERE name ~ '^(idle|current)'", True)
+    # Their cursors follow some seconds later.
+    saved = "SELECT min(seq) = outbox._head() FROM outbox.status WHERE name ~ '^(idle|current)'"
+    wait_until(lambda: db.one(saved), "the cursors to be saved", pause=0.5)
 
     # A log that grows at a usual pace is summarized as it goes.  One call does only so much.
     behind = "SELECT outbox._head() - coalesce(max(last_seq), 0) FROM outbox.summary"

@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from events import event, receive
 from harness import wait_until
 from sagas import Sagas, step
 
@@ -243,3 +244,36 @@ def test_acknowledgement_reads_no_other_message_that_is_aside(db):
     read += " + pg_stat_get_xact_tuples_fetched('outbox.aside_by_id'::regclass)"
     assert 0 < entries_read(db, f"SELECT outbox.ack('s', '{{{ids[-1]},{uuid.uuid4()}}}')", read) < 9
     assert db.one("SELECT backlog FROM outbox.status") == len(ids) - 1
+
+
+def test_subscriptions_that_are_behind_share_the_reading_of_their_backlogs(db):
+    db.sql("""SELECT outbox.subscribe('s' || n, 't' || n, outbox.pull())
+              FROM generate_series(0, 9) n""")
+    db.sql("""SELECT outbox.publish('t' || mod(n, 10), to_jsonb(repeat('x', 300)))
+              FROM generate_series(1, 30000) n""")
+    assert db.column("SELECT backlog FROM outbox.status") == [3000] * 10
+    one = buffers(db, "SELECT * FROM outbox.status WHERE name = 's0'")
+    assert buffers(db, "TABLE outbox.status") < 3 * one
+
+
+def test_shared_reading_counts_what_each_subscription_is_owed(db, receiver):
+    db.sql(f"""SELECT outbox.subscribe('all', '*', outbox.pull()),
+                      outbox.subscribe('own', '*', outbox.http('{receiver.url}')),
+                      outbox.subscribe('part', 'a.*', outbox.pull()),
+                      outbox.subscribe('match', '*', outbox.pull(), match => '{{"n": 0}}');
+               SELECT outbox.pause('own')""")
+    publish = """SELECT outbox.publish((ARRAY['a.x', 'a.y', 'b'])[mod(n, 3) + 1], '1',
+                                       attributes => jsonb_build_object('n', mod(n, 10)))
+                 FROM generate_series(1, 3000) n"""
+    db.sql(publish)
+    receive(db, [event(str(n), type="b") for n in range(1500)])
+    late = db.connect()
+    late.sql("BEGIN; SELECT outbox.publish('a.x', '1'); PREPARE TRANSACTION 'late'")
+    db.sql(publish)
+    db.sql("SELECT outbox.ack('part', array_agg(id)) FROM outbox.poll('part', 100)")
+
+    backlogs = "SELECT name, backlog FROM outbox.status WHERE oldest_age IS NOT NULL"
+    with db.transaction():
+        assert dict(db.sql(backlogs)) == {"all": 7500, "own": 6000, "part": 3900, "match": 600}
+        late.sql("COMMIT PREPARED 'late'")
+        assert dict(db.sql(backlogs)) == {"all": 7501, "own": 6001, "part": 3901, "match": 600}
