@@ -29,8 +29,9 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     LEFT JOIN outbox._examine_server() USING (severity)
     GROUP BY severity
     UNION ALL
-    SELECT m.metric, outbox._label('subscription', s.name COLLATE "default") || m.labels, m.value
+    SELECT m.metric, label || m.labels, m.value
     FROM outbox.subscription s
+    CROSS JOIN outbox._label('subscription', s.name COLLATE "default") label
     CROSS JOIN outbox._status(s.id) t
     CROSS JOIN LATERAL (
         VALUES ('outbox_backlog_messages', '', t.backlog::float8),
@@ -70,9 +71,10 @@ SET search_path = pg_catalog, pg_temp SET extra_float_digits = 1 SET jit = off A
         ('outbox_sagas', 'gauge', 'Retained instances of a saga, by status.')
     ) f (family, type, help)
     JOIN (SELECT regexp_replace(metric, '_(bucket|sum|count)$', '') AS family,
-                 string_agg(format(E'%s{%s%s} %s\n', metric,
-                                   ltrim(outbox._label('database', current_database()), ','),
-                                   labels, value), '' ORDER BY ordinality) AS lines
-          FROM outbox._samples() WITH ORDINALITY WHERE value IS NOT NULL GROUP BY 1) s USING (family)
+                 string_agg(format(E'%s{%s%s} %s\n', metric, database, labels, value),
+                            '' ORDER BY ordinality) AS lines
+          FROM outbox._samples() WITH ORDINALITY,
+               ltrim(outbox._label('database', current_database()), ',') database
+          WHERE value IS NOT NULL GROUP BY 1) s USING (family)
 $$;
 COMMENT ON FUNCTION outbox.metrics IS 'This database''s metrics, in the text format of Prometheus.';
