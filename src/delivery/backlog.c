@@ -70,9 +70,10 @@ prepare_outlines(void)
 		MemoryContextDelete(kept);
 	if (kept)
 		return;
-	hash.hcxt =
-		AllocSetContextCreate(TopTransactionContext, "outbox_saga outlines", ALLOCSET_DEFAULT_SIZES);
-	outlines = hash_create("outbox_saga outlines", 128, &hash, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	hash.hcxt = AllocSetContextCreate(TopTransactionContext, "outbox_saga outlines",
+									  ALLOCSET_DEFAULT_SIZES);
+	outlines =
+		hash_create("outbox_saga outlines", 128, &hash, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	kept = hash.hcxt;
 	MemoryContextRegisterResetCallback(kept, &callback);
 }
