@@ -26,10 +26,12 @@ LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- The row of outbox.status.  A view's reader needs EXECUTE on every function in it, so it has one.
+-- Where one subscription has most of the failures, the planner would read them for all others.
 CREATE FUNCTION outbox._do_status(wanted int)
 RETURNS TABLE (state text, seq bigint, backlog bigint, oldest_age interval, failing bigint,
                dead bigint, retained_bytes bigint, last_error text)
-LANGUAGE plpgsql STABLE ROWS 1 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE ROWS 1 SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_column
 BEGIN
     RETURN QUERY

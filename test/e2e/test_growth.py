@@ -277,3 +277,16 @@ def test_shared_reading_counts_what_each_subscription_is_owed(db, receiver):
         assert dict(db.sql(backlogs)) == {"all": 7500, "own": 6000, "part": 3900, "match": 600}
         late.sql("COMMIT PREPARED 'late'")
         assert dict(db.sql(backlogs)) == {"all": 7501, "own": 6001, "part": 3901, "match": 600}
+
+
+def test_status_reads_no_failures_of_other_subscriptions(db):
+    db.sql("""CREATE PROCEDURE fail(outbox.message) LANGUAGE plpgsql AS $$BEGIN RAISE 'no'; END$$;
+              SELECT outbox.subscribe('well', 'other', outbox.pull()),
+                     outbox.subscribe('ill', '*', outbox.handler('fail'),
+                                      retry => outbox.backoff('1 h', '1 h', '1 day'))""")
+    db.sql("SELECT outbox.publish('t', '1', n::text) FROM generate_series(1, 200) n")
+    wait_until(lambda: db.one("SELECT max(failing) FROM outbox.status") == 200)
+    db.sql("ANALYZE outbox.hold, outbox.aside")
+    read = """SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_all_tables
+              WHERE relid IN ('outbox.aside'::regclass, 'outbox.hold'::regclass)"""
+    assert entries_read(db, "SELECT * FROM outbox.status WHERE name = 'well'", read) == 0
