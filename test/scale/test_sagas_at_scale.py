@@ -79,6 +79,9 @@ def test_million_waiting_sagas_cost_nothing_and_slow_nobody(make_server):
     waiting = "SELECT count(*) FROM saga.history WHERE outcome IN ('waiting', 'sent')"
     assert db.one(waiting) == len(WAITS) * EACH >= 1_000_000
 
+    # The commands in the log are summarized once, whether or not their sagas wait.
+    db.sql("CALL outbox.maintain()")
+
     # This takes in all that the workers do when a server starts.
     rows_read(db)
     next_xid = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
