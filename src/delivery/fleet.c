@@ -22,9 +22,6 @@
 #define BYTES_PER_SCAN (16 * 1024 * 1024)
 #define BOOKS_PER_TRANSACTION 128
 
-/* Enough for a window's flights to go on for some milliseconds. */
-#define BACKLOG_MESSAGES 256
-
 /*
  * After so many, look for answers first.  Quick receivers then need few connections,
  * and libcurl searches all of a host's for each request.
@@ -274,21 +271,6 @@ count_flights(void)
 	foreach (cell, couriers)
 		count += ((Courier *) lfirst(cell))->window->nflights;
 	return count;
-}
-
-bool
-fleet_has_backlog(void)
-{
-	ListCell *cell;
-
-	foreach (cell, couriers)
-	{
-		const Window *window = ((Courier *) lfirst(cell))->window;
-
-		if (window->nflights > 0 && window->count > BACKLOG_MESSAGES)
-			return true;
-	}
-	return false;
 }
 
 /* The couriers take turns to be first, for when sockets are short. */

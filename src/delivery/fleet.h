@@ -27,9 +27,6 @@ extern TimestampTz fleet_dispatch(TimestampTz now);
 /* Let the flights land and start no more: at once, or once that holds up nobody. */
 extern void fleet_wind_down(bool at_once, TimestampTz now);
 
-/* Is a courier sending, with plenty more in hand? */
-extern bool fleet_has_backlog(void);
-
 extern FleetOutlook fleet_outlook(int64 durable, TimestampTz now);
 
 #endif

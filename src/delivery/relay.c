@@ -42,13 +42,6 @@
 #define RUSH_PERIOD MILLISECONDS(10)
 #define NAP MILLISECONDS(1)
 
-/*
- * We flush asynchronous commits ourselves, and send nothing meanwhile.  So with a
- * backlog in hand, looking for more gets only one part in so many of our time.
- */
-#define ADVANCE_RATION 16
-#define LONGEST_RATION_WAIT MILLISECONDS(20)
-
 PGDLLEXPORT void outbox_relay_main(Datum arg);
 
 bool (*relay_maintain_hook)(void);
@@ -72,7 +65,6 @@ typedef struct Relay
 	int64 period_position;
 	bool in_rush; /* in the period before */
 	TimestampTz nap_until;
-	TimestampTz rationed_until;
 } Relay;
 
 /* Sets up the conversion in advance, so that it can be used outside a transaction. */
@@ -107,14 +99,7 @@ advance(Relay *relay, TimestampTz now)
 {
 	int64 before = relay->durable;
 
-	if (now < relay->rationed_until && fleet_has_backlog())
-	{
-		relay->frontier_at = relay->nap_until = now + NAP;
-		return;
-	}
 	relay->durable = frontier_advance(now, &relay->frontier_at);
-	relay->rationed_until =
-		now + Min(ADVANCE_RATION * (GetCurrentTimestamp() - now), LONGEST_RATION_WAIT);
 	relay->poll_at = now + POLL_INTERVAL;
 	if (relay->durable > before)
 	{
