@@ -368,8 +368,10 @@ transfer_set_url(Transfer *transfer, const char *url)
 		transfer->url = curl_url();
 	is_parsed = transfer->url && !strchr(url, '[') &&
 				curl_url_set(transfer->url, CURLUPART_URL, url, CURLU_PATH_AS_IS) == CURLUE_OK;
-	curl_easy_setopt(transfer->easy, CURLOPT_URL, url);
+
+	/* In this order: later versions forget the text when given a parsed URL, even NULL. */
 	curl_easy_setopt(transfer->easy, CURLOPT_CURLU, is_parsed ? transfer->url : NULL);
+	curl_easy_setopt(transfer->easy, CURLOPT_URL, url);
 }
 
 static void
