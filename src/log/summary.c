@@ -62,11 +62,23 @@ hash_id(pg_uuid_t id)
 	return hash_bytes_extended(id.data, UUID_LEN, 0);
 }
 
+/* Filters outlast pg_upgrade, and what slice_trim() takes for white space depends on the version.
+ */
+static Slice
+trim_blanks(Slice value)
+{
+	while (value.len > 0 && (unsigned char) value.data[value.len - 1] <= ' ')
+		value.len--;
+	while (value.len > 0 && (unsigned char) value.data[0] <= ' ')
+		value = (Slice){value.data + 1, value.len - 1};
+	return value;
+}
+
 /* Whatever some search takes for equal hashes alike: ids in any case, and topics with spaces. */
 static uint64
 hash_term(Slice value)
 {
-	value = slice_trim(value);
+	value = trim_blanks(value);
 	return id_is_formatted(value)
 			   ? hash_id(id_parse(value.data))
 			   : hash_bytes_extended((const unsigned char *) value.data, value.len, 0);

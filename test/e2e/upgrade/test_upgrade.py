@@ -25,6 +25,23 @@ def has_checksums(server):
     return "Data page checksum version: 0" not in " ".join(control.split())
 
 
+def upgrade(old, new):
+    if has_checksums(new) and not has_checksums(old):
+        old.installation.run("pg_checksums", "--enable", "--no-sync", old.data)
+    new.installation.run(
+        "pg_upgrade",
+        f"--old-bindir={old.installation.bindir}",
+        f"--old-datadir={old.data}",
+        f"--old-port={old.port}",
+        f"--new-bindir={new.installation.bindir}",
+        f"--new-datadir={new.data}",
+        f"--new-port={new.port}",
+        f"--socketdir={new.directory}",
+        "--username=postgres",
+        "--no-sync",
+    )
+
+
 @pytest.mark.timeout(900)
 def test_upgraded_cluster_finishes_all_work(make_server, make_receiver, new):
     old = make_server()
@@ -40,22 +57,28 @@ def test_upgraded_cluster_finishes_all_work(make_server, make_receiver, new):
     heir = new.database(db.name)
     work.open(heir)
     requests = work.requests()
-    if has_checksums(new) and not has_checksums(old):
-        old.installation.run("pg_checksums", "--enable", "--no-sync", old.data)
-    new.installation.run(
-        "pg_upgrade",
-        f"--old-bindir={old.installation.bindir}",
-        f"--old-datadir={old.data}",
-        f"--old-port={old.port}",
-        f"--new-bindir={new.installation.bindir}",
-        f"--new-datadir={new.data}",
-        f"--new-port={new.port}",
-        f"--socketdir={new.directory}",
-        "--username=postgres",
-        "--no-sync",
-    )
+    upgrade(old, new)
     assert work.requests() == requests
 
     new.start()
     work.assert_finishes(heir)
     assert new.database(held.name).one("SELECT state FROM outbox.status") == "held"
+
+
+@pytest.mark.timeout(900)
+def test_summaries_from_before_the_upgrade_hide_no_message(make_server, new):
+    """The versions disagree on whether a vertical tab is white space."""
+    old = make_server()
+    db = old.create_database()
+    keys = ["plain", " spaced ", "\ttab", "vertical\v", "é"]
+    db.sql("SELECT outbox.publish('t', '1', key) FROM unnest(%s::text[]) key", [keys])
+    db.sql("SELECT count(outbox.publish('t', '1')) FROM generate_series(1, 10000)")
+    db.sql("CALL outbox.maintain()")
+    old.stop()
+    upgrade(old, new)
+
+    new.start()
+    heir = new.database(db.name)
+    assert heir.one("SELECT min(after) FROM outbox.summary") == 0
+    heir.sql("SELECT outbox.erase(key) FROM unnest(%s::text[]) key", [keys])
+    assert heir.column("SELECT key FROM outbox.messages WHERE payload = 'null'") == keys
