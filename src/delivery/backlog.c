@@ -43,7 +43,8 @@ typedef struct Outline
 
 typedef struct Count
 {
-	int64 position; /* it is counted up to here */
+	int64 position;	 /* it is counted up to here */
+	int64 ruled_out; /* unsettled positions that summaries spared us */
 	int64 messages;
 	int64 bytes;
 	int64 owed;
@@ -227,9 +228,8 @@ terms_of(const Subscription *subscription)
 }
 
 static Count
-count_backlog(const Ledger *ledger, int64 head)
+count_backlog(const Ledger *ledger, List *terms, int64 head)
 {
-	List *terms = terms_of(ledger->subscription);
 	LogScan *scan = ledger_scan(ledger);
 	Count count = {.position = scan->position};
 	int64 sifted = terms == NIL ? PG_INT64_MAX : 0;
@@ -240,7 +240,13 @@ count_backlog(const Ledger *ledger, int64 head)
 		int64 end;
 
 		if (count.position >= sifted)
-			count.position = summary_skip(terms, NULL, count.position, head, &sifted);
+		{
+			int64 after = count.position;
+
+			count.position = summary_skip(terms, NULL, after, head, &sifted);
+			count.ruled_out +=
+				positions_count_missing(&ledger->progress, after + 1, count.position);
+		}
 		end = Min(count.position - count.position % BLOCK_POSITIONS + BLOCK_POSITIONS, head);
 		if (!can_use_outline(ledger, count.position, end) || !count_by_outline(ledger, &count))
 			count_by_reading(ledger, scan, end, &count);
@@ -249,12 +255,38 @@ count_backlog(const Ledger *ledger, int64 head)
 	return count;
 }
 
-/* What the rest of the log owes, if it is like the part that was counted. */
+/*
+ * The unsettled positions in a range that no summary rules out, or slightly more: there
+ * may be thousands of summaries, so a long run is taken to go on for another eighth.
+ */
 static int64
-estimate_rest(const Positions *progress, const Count *count, int64 head)
+count_possible(const Positions *progress, List *terms, int64 position, int64 head)
 {
-	int64 seen = positions_count_missing(progress, positions_cursor(progress) + 1, count->position);
-	int64 rest = positions_count_missing(progress, count->position + 1, head);
+	int64 possible = 0;
+	int64 run = 0;
+
+	while (position < head)
+	{
+		int64 through = head;
+		int64 after = terms == NIL ? position : summary_skip(terms, NULL, position, head, &through);
+
+		if (after > position)
+			run = 0;
+		position = Min(Max(through, after + run / 8), head);
+		run += position - after;
+		possible += positions_count_missing(progress, after + 1, position);
+	}
+	return possible;
+}
+
+/* What the rest of the log owes, if what is not ruled out of it is like the part that was read. */
+static int64
+estimate_rest(const Positions *progress, List *terms, const Count *count, int64 head)
+{
+	int64 seen =
+		positions_count_missing(progress, positions_cursor(progress) + 1, count->position) -
+		count->ruled_out;
+	int64 rest = count_possible(progress, terms, count->position, head);
 
 	return seen > 0 ? (int64) ((double) count->owed / (double) seen * (double) rest) : rest;
 }
@@ -267,15 +299,17 @@ outbox_backlog(PG_FUNCTION_ARGS)
 	int64 head = scan_head();
 	int64 rest = 0;
 	Ledger *ledger;
+	List *terms;
 	Count count;
 	TupleDesc desc;
 
 	if (subscription == NULL)
 		PG_RETURN_NULL();
 	ledger = ledger_load_as_of(subscription, GetActiveSnapshot());
-	count = count_backlog(ledger, head);
+	terms = terms_of(subscription);
+	count = count_backlog(ledger, terms, head);
 	if (count.position < head)
-		rest = estimate_rest(&ledger->progress, &count, head);
+		rest = estimate_rest(&ledger->progress, terms, &count, head);
 
 	get_call_result_type(fcinfo, NULL, &desc);
 	return HeapTupleGetDatum(heap_form_tuple(

@@ -135,3 +135,17 @@ def test_summaries_go_with_their_messages(db):
     fill(db, 10_000)
     assert summarized(db) > 10_001
     assert db.column("SELECT seq FROM outbox.read(0, 100, 'rare')") == [10_001]
+
+
+@pytest.mark.parametrize(
+    ("clumps", "size", "between"), [(1, 110_000, 150_000), (3, 110_000, 150_000), (50, 10, 12_000)]
+)
+def test_estimate_of_a_backlog_leaves_out_what_summaries_rule_out(db, clumps, size, between):
+    db.sql("SELECT outbox.subscribe('s', 'wanted', outbox.pull())")
+    run = "SELECT count(outbox.publish(%s, '1')) FROM generate_series(1, %s)"
+    db.sql(run, ["other", 50_000])
+    for _ in range(clumps):
+        db.sql(run, ["wanted", size])
+        db.sql(run, ["other", between])
+    summarized(db)
+    assert db.one("SELECT backlog FROM outbox.status") == pytest.approx(clumps * size, rel=0.2)
