@@ -268,15 +268,21 @@ claim_next(const Subscription *subscription, int max, int64 limit, int consumers
 	return search.claim;
 }
 
-static int
-compare_ids(const void *left, const void *right)
+int
+claim_compare_ids(const void *left, const void *right)
 {
-	return memcmp(left, right, sizeof(pg_uuid_t));
+	return memcmp(&((const Ticket *) left)->id, &((const Ticket *) right)->id, sizeof(pg_uuid_t));
 }
 
-/* For each of these sorted ids, the first message that the log owes, or NULL. */
+static bool
+fits(const Ticket *ticket, int64 seq)
+{
+	return ticket->seq == 0 || ticket->seq == seq;
+}
+
+/* For each of these sorted tickets, the first message that the log owes, or NULL. */
 static Owed **
-find_in_log(const Ledger *ledger, const pg_uuid_t *ids, int count)
+find_in_log(const Ledger *ledger, const Ticket *tickets, int count)
 {
 	Owed **found = palloc0(count * sizeof(Owed *));
 	LogScan *scan = ledger_scan(ledger);
@@ -287,11 +293,12 @@ find_in_log(const Ledger *ledger, const pg_uuid_t *ids, int count)
 	for (int seen = 0;
 		 seen < LOOKAHEAD && missing > 0 && ledger_next_owed(ledger, scan, &message, &gap); seen++)
 	{
-		const pg_uuid_t *id = bsearch(&message.id, ids, count, sizeof(pg_uuid_t), compare_ids);
+		const Ticket *ticket =
+			bsearch(&(Ticket){.id = message.id}, tickets, count, sizeof(Ticket), claim_compare_ids);
 
-		if (id && found[id - ids] == NULL)
+		if (ticket && found[ticket - tickets] == NULL && fits(ticket, message.seq))
 		{
-			found[id - ids] = make_owed(subscription_strand(&message), &message, gap);
+			found[ticket - tickets] = make_owed(subscription_strand(&message), &message, gap);
 			missing--;
 		}
 	}
@@ -300,14 +307,16 @@ find_in_log(const Ledger *ledger, const pg_uuid_t *ids, int count)
 }
 
 static Owed *
-find_aside(const Subscription *subscription, const pg_uuid_t *id)
+find_aside(const Subscription *subscription, const Ticket *ticket)
 {
-	RowScan *scan = aside_scan_id(subscription->id, id);
+	RowScan *scan = aside_scan_id(subscription->id, &ticket->id);
 	Owed *owed = NULL;
 	Message message;
 
-	if (rows_next(scan))
+	while (owed == NULL && rows_next(scan))
 	{
+		if (!fits(ticket, aside_seq(scan)))
+			continue;
 		aside_message(scan, &message);
 		owed = make_owed(aside_strand(scan), &message, 0);
 	}
@@ -316,19 +325,19 @@ find_aside(const Subscription *subscription, const pg_uuid_t *id)
 }
 
 Claim
-claim_by_id(const Subscription *subscription, const pg_uuid_t *ids, int count)
+claim_by_ticket(const Subscription *subscription, const Ticket *tickets, int count)
 {
-	pg_uuid_t *sorted = palloc(count * sizeof(pg_uuid_t));
+	Ticket *sorted = palloc(count * sizeof(Ticket));
 	Search search = {subscription, .locking = false};
 	int wanted = 0;
 	Owed **found;
 
 	/* A reply often gets a message withdrawn before its ack, which would then search in vain. */
 	for (int i = 0; i < count; i++)
-		if (subscription->address == NULL || !address_is_withdrawn(&ids[i]))
-			sorted[wanted++] = ids[i];
-	qsort(sorted, wanted, sizeof(pg_uuid_t), compare_ids);
-	wanted = (int) qunique(sorted, wanted, sizeof(pg_uuid_t), compare_ids);
+		if (subscription->address == NULL || !address_is_withdrawn(&tickets[i].id))
+			sorted[wanted++] = tickets[i];
+	qsort(sorted, wanted, sizeof(Ticket), claim_compare_ids);
+	wanted = (int) qunique(sorted, wanted, sizeof(Ticket), claim_compare_ids);
 
 	/* The log first: a message only ever moves from there to aside. */
 	found = find_in_log(ledger_load(subscription), sorted, wanted);
@@ -351,7 +360,7 @@ claim_by_id(const Subscription *subscription, const pg_uuid_t *ids, int count)
 		Owed *owed = found[i];
 
 		if (owed && (owed->is_aside || !ledger_is_owed(search.claim.ledger, &owed->message)))
-			owed = find_aside(subscription, &sorted[i]);
+			owed = find_aside(subscription, &(Ticket){owed->message.id, owed->message.seq});
 		if (owed && search.lanes[lane_of(owed->strand)] == LANE_OURS)
 			take(&search, owed);
 	}

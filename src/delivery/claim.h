@@ -19,6 +19,13 @@ typedef struct Owed
 	int64 gap;		 /* the log owes nothing from here up to the message */
 } Owed;
 
+/* Names a message.  Ids need not be unique. */
+typedef struct Ticket
+{
+	pg_uuid_t id;
+	int64 seq; /* or 0, for any message with the id */
+} Ticket;
+
 typedef struct Claim
 {
 	Ledger *ledger;	   /* save it when done */
@@ -34,7 +41,10 @@ typedef struct Claim
 extern Claim claim_next(const Subscription *subscription, int max, int64 limit, int consumers);
 
 /* Lock and return, waiting if need be, those of these messages that are unsettled. */
-extern Claim claim_by_id(const Subscription *subscription, const pg_uuid_t *ids, int count);
+extern Claim claim_by_ticket(const Subscription *subscription, const Ticket *tickets, int count);
+
+/* Orders tickets, for qsort() and bsearch(). */
+extern int claim_compare_ids(const void *left, const void *right);
 
 extern void claim_settle(Claim *claim, Owed *owed);
 extern void claim_fail(Claim *claim, Owed *owed, const Failure *failure);

@@ -157,7 +157,8 @@ call_for_each(const Subscription *subscription, Claim *claim, Batch *batch)
 		if (batch->calls > 0 && (now - start >= BATCH_TIME || owed->has_failed))
 			break;
 
-		batch->job = (WorkerJob){subscription->id, owed->message.id, now, now + timeout};
+		batch->job =
+			(WorkerJob){subscription->id, owed->message.id, owed->message.seq, now, now + timeout};
 		batch->calls++;
 		batch->in_call = true;
 		worker_note_job(&batch->job);
@@ -206,7 +207,7 @@ record_failure(const WorkerJob *job, const char *error, bool excused)
 	subscription = subscription_get(job->owner);
 	if (subscription && subscription->mode == SUBSCRIPTION_HANDLER)
 	{
-		Claim claim = claim_by_id(subscription, &job->id, 1);
+		Claim claim = claim_by_ticket(subscription, &(Ticket){job->id, job->seq}, 1);
 
 		if (claim.owed != NIL)
 			claim_fail(&claim, linitial(claim.owed), &failure);

@@ -14,6 +14,7 @@
 #include "common/arguments.h"
 #include "common/json.h"
 #include "delivery/claim.h"
+#include "delivery/handout.h"
 #include "log/gate.h"
 #include "log/read.h"
 #include "worker/halt.h"
@@ -82,6 +83,7 @@ try_poll(void *arg)
 		ledger_save(claim.ledger);
 	}
 
+	claim.owed = handout_record(subscription->id, claim.owed);
 	foreach (cell, claim.owed)
 		read_emit(poll->fcinfo, &((Owed *) lfirst(cell))->message);
 
@@ -107,18 +109,24 @@ outbox_poll(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
+static Claim
+claim_polled(FunctionCallInfo fcinfo, const pg_uuid_t *ids, int count)
+{
+	Subscription *subscription = open_subscription(arguments_require(fcinfo, 0, "name"));
+
+	return claim_by_ticket(subscription, handout_tickets(subscription->id, ids, count), count);
+}
+
 Datum
 outbox_ack(PG_FUNCTION_ARGS)
 {
-	Subscription *subscription;
 	int count;
 	pg_uuid_t *ids = arguments_uuids(fcinfo, 1, "ids", &count);
 	Claim claim;
 	ListCell *cell;
 
 	PreventCommandIfReadOnly("outbox.ack()");
-	subscription = open_subscription(arguments_require(fcinfo, 0, "name"));
-	claim = claim_by_id(subscription, ids, count);
+	claim = claim_polled(fcinfo, ids, count);
 	foreach (cell, claim.owed)
 		claim_settle(&claim, lfirst(cell));
 	ledger_save(claim.ledger);
@@ -137,7 +145,7 @@ outbox_nack(PG_FUNCTION_ARGS)
 	Claim claim;
 
 	PreventCommandIfReadOnly("outbox.nack()");
-	claim = claim_by_id(open_subscription(arguments_require(fcinfo, 0, "name")), id, 1);
+	claim = claim_polled(fcinfo, id, 1);
 	if (claim.owed == NIL)
 		PG_RETURN_BOOL(false);
 	claim_fail(&claim, linitial(claim.owed), &failure);

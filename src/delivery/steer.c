@@ -33,14 +33,25 @@ ledger_argument(FunctionCallInfo fcinfo)
 	return ledger_load_taken(PG_GETARG_INT32(0));
 }
 
-/* The ledger of the strand in which a message is aside, or NULL. */
+static bool
+heads_strand(Ledger *ledger, int64 strand, int64 seq)
+{
+	const Hold *hold = ledger ? ledger_find_hold(ledger, strand) : NULL;
+
+	return hold && hold->row.seq == seq;
+}
+
+/*
+ * The ledger of the strand in which a message is aside, or NULL.  Of several
+ * with the id, the operator means one that fails rather than one that waits.
+ */
 static Ledger *
 find_aside(int32 subscription, const pg_uuid_t *id, int64 *strand, int64 *seq)
 {
 	RowScan *scan = aside_scan_id(subscription, id);
 	Ledger *ledger = NULL;
 
-	if (rows_next(scan))
+	while (!heads_strand(ledger, *strand, *seq) && rows_next(scan))
 	{
 		*strand = aside_strand(scan);
 		*seq = aside_seq(scan);
@@ -56,9 +67,8 @@ redeliver_one(int32 subscription, const pg_uuid_t *id)
 	int64 strand = 0;
 	int64 seq = 0;
 	Ledger *ledger = find_aside(subscription, id, &strand, &seq);
-	const Hold *hold = ledger ? ledger_find_hold(ledger, strand) : NULL;
 
-	if (hold == NULL || hold->row.seq != seq)
+	if (!heads_strand(ledger, strand, seq))
 		return false;
 	ledger_start_afresh(ledger, strand, seq);
 	return true;

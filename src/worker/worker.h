@@ -13,6 +13,7 @@ typedef struct WorkerJob
 {
 	int32 owner; /* never 0 */
 	pg_uuid_t id;
+	int64 seq;
 	TimestampTz began;
 	TimestampTz deadline;
 } WorkerJob;
