@@ -43,6 +43,7 @@ typedef struct Capture
 	List *columns;
 	List *key;
 	bool splits_key_changes;
+	bool misses_vacancies; /* a row can give up its key without an event */
 } Capture;
 
 /* The last TRUNCATE that we published, unless a row has changed since. */
@@ -97,7 +98,7 @@ choose_key(TupleDesc desc, Oid root, List *options)
 static Capture *
 make_capture(Relation rel, Oid root, List *options)
 {
-	Capture *capture = palloc(sizeof(Capture));
+	Capture *capture = palloc0(sizeof(Capture));
 	List *topics = options_values(options, OPTION_TOPIC);
 	const char *topic = topics ? strVal(linitial(topics)) : get_rel_name(root);
 
@@ -121,15 +122,32 @@ make_capture(Relation rel, Oid root, List *options)
 	return capture;
 }
 
+/* Is every update and every delete published? */
+static bool
+misses_nothing(Relation rel, const Trigger *ours)
+{
+	const TriggerDesc *desc = rel->trigdesc;
+	int events = 0;
+
+	for (int i = 0; desc && i < desc->numtriggers; i++)
+		if (desc->triggers[i].tgfoid == ours->tgfoid && desc->triggers[i].tgqual == NULL &&
+			desc->triggers[i].tgenabled == ours->tgenabled)
+			events |= desc->triggers[i].tgtype;
+	return TRIGGER_FOR_UPDATE(events) && TRIGGER_FOR_DELETE(events);
+}
+
 static void *
 build_capture(TriggerData *trigger)
 {
-	Oid relid = RelationGetRelid(trigger->tg_relation);
+	Relation rel = trigger->tg_relation;
+	Oid relid = RelationGetRelid(rel);
 	OurTrigger *original =
 		trigger->tg_trigger->tgisclone ? triggers_find_above(relid, KIND_CAPTURE, 0) : NULL;
+	Capture *capture = make_capture(rel, original ? original->relid : relid,
+									options_of_trigger(trigger->tg_trigger));
 
-	return make_capture(trigger->tg_relation, original ? original->relid : relid,
-						options_of_trigger(trigger->tg_trigger));
+	capture->misses_vacancies = !misses_nothing(rel, trigger->tg_trigger);
+	return capture;
 }
 
 /* Returns the length of what it wrote. */
@@ -194,7 +212,8 @@ publish_insert(const Capture *capture, Relation rel, TupleTableSlot *row, HeapTu
 	write_change(&payload, capture, TRIGGER_EVENT_INSERT, NULL, row);
 	message =
 		finish_message(&payload, capture, TRIGGER_EVENT_INSERT, column_key(capture->key, row));
-	order_publish(&message, &(Change){capture->root, rel, .new = version});
+	order_publish(&message, &(Change){capture->root, rel, .new = version,
+									  .may_vacate_unseen = capture->misses_vacancies});
 }
 
 static void
@@ -229,8 +248,9 @@ publish_update(const Capture *capture, TriggerData *trigger)
 	{
 		Message message = finish_message(&payload, capture, TRIGGER_EVENT_UPDATE, key);
 
-		order_publish(&message, &(Change){capture->root, rel, trigger->tg_trigtuple,
-										  trigger->tg_newtuple, key_changed ? &former : NULL});
+		order_publish(&message,
+					  &(Change){capture->root, rel, trigger->tg_trigtuple, trigger->tg_newtuple,
+								key_changed ? &former : NULL, capture->misses_vacancies});
 	}
 }
 

@@ -14,7 +14,8 @@
  * write after them: think of a BEFORE INSERT trigger that deletes the row with
  * the same key.  It cannot see their versions, so all that it can owe them is a
  * key that they have vacated.  We note those, and a change that takes a key ranks
- * no lower than the one that made way for it.
+ * no lower than the one that made way for it.  If that one may go uncaptured, the end
+ * of each version that we hear of stands in for it.
  *
  * A version that is still current when we hear of it has been overtaken by
  * nothing, so unless it has left a key behind, its event simply ranks as of now.
@@ -48,7 +49,7 @@ typedef enum HeldColumn
 	HELD_COLUMNS,
 } HeldColumn;
 
-/* A held change that left a key free. */
+/* A change that left a key free, or may have. */
 typedef struct Vacancy
 {
 	struct Vacancy *next;
@@ -294,6 +295,13 @@ order_publish(const Message *message, const Change *change)
 
 		if (change->vacated && change->vacated->data)
 			note_vacancy(change->table, *change->vacated, rank);
+		if (change->may_vacate_unseen && message->key.data && is_heap(change->rel))
+		{
+			CommandId end = find_end(change->rel, change->new);
+
+			note_vacancy(change->table, message->key,
+						 end == InvalidCommandId ? GetCurrentCommandId(false) : end);
+		}
 		hold(message, rank);
 	}
 	else

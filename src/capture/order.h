@@ -17,7 +17,8 @@ typedef struct Change
 	Relation rel;
 	HeapTuple old;
 	HeapTuple new;
-	const Slice *vacated; /* the old version's key, unless a new version keeps it */
+	const Slice *vacated;	/* the old version's key, unless a new version keeps it */
+	bool may_vacate_unseen; /* a change that is not captured may free the new version's key */
 } Change;
 
 extern void order_init(void);

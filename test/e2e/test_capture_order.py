@@ -28,6 +28,20 @@ def assert_rebuilds(db, *, by_key=False):
     assert sorted(table.values(), key=str) == sorted(rows, key=str)
 
 
+def assert_rows_end_right(db):
+    """For a capture that leaves changes out: no row is overwritten by one that had its key."""
+    table = {}
+    for old, new in db.sql(
+        "SELECT payload->'old', payload->'new' FROM outbox.messages ORDER BY seq"
+    ):
+        if old:
+            table.pop(primary_key(old), None)
+        if new:
+            table[primary_key(new)] = new
+    rows = db.column("SELECT to_jsonb(t) FROM t")
+    assert [table.get(primary_key(row)) for row in rows] == rows
+
+
 def add_trigger(db, when, body, name="again"):
     db.sql(f"""CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql
                    AS $$BEGIN {body}; RETURN NEW; END$$;
@@ -138,6 +152,35 @@ def test_an_insert_replaces_a_row_and_is_changed_again(t):
     assert_rebuilds(t)
 
 
+NO_DELETES = "operations => '{insert, update}'"
+
+
+@pytest.mark.parametrize("leaving_out", [NO_DELETES, "condition => 'new.id IS NOT NULL'"])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE t SET id = 4, n = 7 WHERE id = 1",
+        "UPDATE t SET id = 4, n = 7 WHERE id = 1 RETURNING touch(id)",
+        "INSERT INTO t VALUES (4, 7) RETURNING touch(id)",
+    ],
+)
+def test_a_row_takes_a_key_whose_deletion_is_not_captured(t, leaving_out, statement):
+    t.sql(f"SELECT outbox.capture('t', {leaving_out})")
+    t.sql("""CREATE FUNCTION touch(i int) RETURNS void
+                 LANGUAGE sql AS 'UPDATE t SET n = n WHERE id = i'""")
+    add_trigger(
+        t,
+        "BEFORE INSERT OR UPDATE ON t FOR EACH ROW WHEN (NEW.n = 7 AND pg_trigger_depth() = 0)",
+        "IF OLD.id IS DISTINCT FROM 4 THEN "
+        "UPDATE t SET n = -1 WHERE id = 4; DELETE FROM t WHERE id = 4; END IF",
+    )
+    with t.transaction():
+        t.sql("INSERT INTO t VALUES (4, 0)")
+        t.sql(statement)
+    assert t.one("SELECT n FROM t WHERE id = 4") == 7
+    assert_rows_end_right(t)
+
+
 # Before and after each row, and in RETURNING, it writes at random to a few keys.
 MEDDLE = """
 CREATE FUNCTION meddle() RETURNS void LANGUAGE plpgsql AS $$
@@ -162,20 +205,37 @@ EXCEPTION WHEN unique_violation OR triggered_data_change_violation THEN
 END $$"""
 
 
-@pytest.mark.parametrize("split", [False, True])
-def test_keys_that_nested_statements_reuse_at_random_can_be_replayed(t, split):
-    t.sql("SELECT outbox.capture('t', split_key_changes => %s)", [split])
-    t.sql(f"CREATE SEQUENCE n; SELECT setseed(0.5); {MEDDLE}")
+def let_triggers_meddle(db):
+    db.sql(f"CREATE SEQUENCE n; SELECT setseed(0.5); {MEDDLE}")
     for when in "BEFORE", "AFTER":
         add_trigger(
-            t,
+            db,
             f"{when} INSERT OR UPDATE OR DELETE ON t FOR EACH ROW",
             "PERFORM meddle(); RETURN coalesce(NEW, OLD)",
             f"{when}_row",
         )
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_keys_that_nested_statements_reuse_at_random_can_be_replayed(t, split):
+    t.sql("SELECT outbox.capture('t', split_key_changes => %s)", [split])
+    let_triggers_meddle(t)
     t.sql("SELECT meddle() FROM generate_series(1, 2000)")
     assert t.one("SELECT count(*) FROM outbox.messages") > 1000
     assert_rebuilds(t)
+
+
+def test_versions_that_take_a_key_at_random_stay_in_order_without_deletes(t):
+    t.sql(f"ALTER TABLE t ADD written serial; SELECT outbox.capture('t', {NO_DELETES})")
+    let_triggers_meddle(t)
+    stamp = "NEW.written := nextval('t_written_seq')"
+    add_trigger(t, "BEFORE UPDATE OR INSERT ON t FOR EACH ROW", stamp, "last_of_all")
+    for _ in range(30):
+        t.sql("SELECT meddle() FROM generate_series(1, 500)")
+    by_key = t.column("""SELECT array_agg((payload #>> '{new, written}')::int ORDER BY seq)
+                         FROM outbox.messages WHERE payload -> 'new' ? 'written' GROUP BY key""")
+    assert sum(map(len, by_key)) > 5000
+    assert all(versions == sorted(versions) for versions in by_key)
 
 
 def test_a_copy_whose_events_outgrow_memory_stays_in_order(t):
