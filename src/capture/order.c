@@ -52,7 +52,6 @@ typedef enum HeldColumn
 /* A change that left a key free, or may have. */
 typedef struct Vacancy
 {
-	struct Vacancy *next;
 	CommandId rank;
 	TransactionId xid;
 } Vacancy;
@@ -60,7 +59,8 @@ typedef struct Vacancy
 typedef struct VacatedKey
 {
 	uint64 hash; /* of the table and the key */
-	Vacancy *vacancies;
+	int count;
+	Vacancy *vacancies; /* by rank; a key that is not unique can have many */
 } VacatedKey;
 
 /* It lives in a child of TopTransactionContext. */
@@ -214,16 +214,54 @@ hash_key(Oid table, Slice key)
 	return hash_bytes_extended((const unsigned char *) key.data, key.len, table);
 }
 
+static int
+count_below(const VacatedKey *entry, CommandId rank)
+{
+	int low = 0;
+	int high = entry->count;
+
+	while (low < high)
+	{
+		int middle = low + (high - low) / 2;
+
+		if (entry->vacancies[middle].rank < rank)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
 static void
 note_vacancy(Oid table, Slice key, CommandId rank)
 {
 	uint64 hash = hash_key(table, key);
-	Vacancy *vacancy = MemoryContextAlloc(held->context, sizeof(Vacancy));
+	Vacancy vacancy = {rank, GetCurrentTransactionId()};
 	bool found;
 	VacatedKey *entry = hash_search(held->vacated, &hash, HASH_ENTER, &found);
+	Vacancy *place;
+	int below;
 
-	*vacancy = (Vacancy){found ? entry->vacancies : NULL, rank, GetCurrentTransactionId()};
-	entry->vacancies = vacancy;
+	if (!found)
+		*entry = (VacatedKey){.hash = hash};
+	below = count_below(entry, rank);
+
+	/* One that stands now can only roll back together with ours. */
+	if (found && below < entry->count && entry->vacancies[below].rank == rank)
+	{
+		if (!TransactionIdIsCurrentTransactionId(entry->vacancies[below].xid))
+			entry->vacancies[below] = vacancy;
+		return;
+	}
+
+	/* The room doubles at each power of two. */
+	if (entry->count == 0)
+		entry->vacancies = MemoryContextAlloc(held->context, sizeof(Vacancy));
+	else if ((entry->count & (entry->count - 1)) == 0)
+		entry->vacancies = repalloc_huge(entry->vacancies, sizeof(Vacancy) * 2 * entry->count);
+	place = &entry->vacancies[below];
+	memmove(place + 1, place, sizeof(Vacancy) * (entry->count++ - below));
+	*place = vacancy;
 }
 
 /* The rank of the change that made way for a version.  Those from its end on came after it. */
@@ -232,12 +270,11 @@ rank_vacancy(Oid table, Slice key, CommandId end)
 {
 	uint64 hash = hash_key(table, key);
 	VacatedKey *entry = hash_search(held->vacated, &hash, HASH_FIND, NULL);
-	CommandId rank = FirstCommandId;
 
-	for (Vacancy *each = entry ? entry->vacancies : NULL; each; each = each->next)
-		if (each->rank > rank && each->rank < end && TransactionIdIsCurrentTransactionId(each->xid))
-			rank = each->rank;
-	return rank;
+	for (int i = entry ? count_below(entry, end) : 0; i-- > 0;)
+		if (TransactionIdIsCurrentTransactionId(entry->vacancies[i].xid))
+			return entry->vacancies[i].rank;
+	return FirstCommandId;
 }
 
 static bool

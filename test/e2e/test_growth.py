@@ -1,7 +1,9 @@
 """The work of a call, counted in buffers and index entries, stays in step with its job."""
 
 import random
+import sys
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -290,3 +292,25 @@ def test_status_reads_no_failures_of_other_subscriptions(db):
     read = """SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_all_tables
               WHERE relid IN ('outbox.aside'::regclass, 'outbox.hold'::regclass)"""
     assert entries_read(db, "SELECT * FROM outbox.status WHERE name = 'well'", read) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_captured_rows_that_a_trigger_deletes_cost_no_more_when_they_share_a_key(db):
+    db.sql("""CREATE TABLE reading (id int PRIMARY KEY, device int);
+              CREATE FUNCTION prune() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off
+                  AS $$BEGIN DELETE FROM reading WHERE id = NEW.id + 1; RETURN NULL; END$$;
+              CREATE TRIGGER a_prune AFTER INSERT ON reading
+                  FOR EACH ROW EXECUTE FUNCTION prune()""")
+    stat = Path(f"/proc/{db.one('SELECT pg_backend_pid()')}/stat")
+
+    def cpu_ticks():
+        return int(stat.read_text().rpartition(")")[2].split()[11])
+
+    def cost(key):
+        db.sql("TRUNCATE reading")
+        db.sql("SELECT outbox.capture('reading', key => %s)", [[key]])
+        before = cpu_ticks()
+        db.sql("INSERT INTO reading SELECT i, 1 FROM generate_series(1, 100000) i")
+        return cpu_ticks() - before
+
+    assert cost("device") < 3 * cost("id")
