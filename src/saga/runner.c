@@ -34,6 +34,9 @@
 #define LULL SECONDS(1)
 #define SHORTEST_HORIZON MILLISECONDS(10)
 
+/* Within a stand-in's shift, or each would leave a near look to the next, for ever. */
+#define STAND_IN_LULL MILLISECONDS(200)
+
 static bool far_look_is_quick = true;
 static TimestampTz busy_at; /* with a job, or a far look */
 
@@ -133,7 +136,7 @@ work_through(QueueEntry *mark, const QueueEntry *entry, int count)
 static TimestampTz
 look_ahead(TimestampTz now)
 {
-	bool far = far_look_is_quick || now - busy_at >= LULL;
+	bool far = far_look_is_quick || now - busy_at >= (worker_is_stand_in() ? STAND_IN_LULL : LULL);
 	TimestampTz due = far ? DT_NOEND : now + Max(now - busy_at, SHORTEST_HORIZON);
 	TimestampTz began_at = GetCurrentTimestamp();
 	ListCell *cell;

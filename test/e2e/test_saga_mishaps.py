@@ -1,5 +1,7 @@
 """What one saga, or a crash, must not do to a saga that is in order."""
 
+import time
+
 import psycopg
 import pytest
 
@@ -149,3 +151,23 @@ def test_only_the_next_in_line_watches_a_lock_that_is_being_freed(db, sagas):
     slow.commit()
     assert sagas.story(line[-1])[0] == "completed"
     assert db.column("SELECT instance FROM effects WHERE what = 'a' ORDER BY n") == line
+
+
+def test_no_more_executors_come_for_a_barred_role_whose_sagas_have_ended(db):
+    db.sql(f"""CREATE ROLE clerk LOGIN; SELECT saga.define('s', ARRAY[{EXPECT}], run_as => 'clerk');
+               ALTER ROLE clerk NOLOGIN""")
+    db.connect().sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")  # keeps the dead timers
+    db.sql("SELECT saga.start('s') FROM generate_series(1, 3000)")
+    wait_until(lambda: db.one("SELECT count(*) FROM saga.history") == 3000)
+    db.sql("SELECT saga.signal(id, 'go') FROM saga.instances")
+    wait_until(lambda: db.column("SELECT DISTINCT status FROM saga.instances") == ["completed"])
+    seen_at = time.monotonic()
+
+    def none_has_come_for_a_while():
+        nonlocal seen_at
+        if db.column("""SELECT pid FROM pg_stat_activity WHERE datname = current_database()
+                        AND backend_type = 'outbox_saga executor'"""):
+            seen_at = time.monotonic()
+        return time.monotonic() - seen_at > 2
+
+    wait_until(none_has_come_for_a_while)
