@@ -38,7 +38,7 @@
  * Past this many messages in a period, writers are spared the system call that
  * wakes us: we nap instead, and take what has come meanwhile in one go.
  */
-#define RUSH_MESSAGES 40
+#define RUSH_MESSAGES 20
 #define RUSH_PERIOD MILLISECONDS(10)
 #define NAP MILLISECONDS(1)
 
