@@ -1,8 +1,6 @@
 """Consumers that are inside the database or connected to it: NOTIFY, pull and handlers."""
 
 import contextlib
-import re
-import subprocess
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +8,7 @@ from functools import partial
 
 from common import OURS, PAYLOAD, Case, Database, Figures, Trial, check, numbers
 from relay import await_delivery, commit_backlog
-from senders import ours
+from senders import node, ours
 
 NOTIFY = "NOTIFY"
 PULL = "pull, 1,000 at a time"
@@ -55,32 +53,19 @@ SELECT pgq.create_queue('q'), pgq.register_consumer('q', 'c');
 
 @contextlib.contextmanager
 def notify(db: Database) -> Iterator[Trial]:
-    """psql is the listener, since Python could not keep up.  It hears between statements."""
+    """The listener is in Node.js, since Python could not keep up."""
     db.sql("SELECT outbox.subscribe('s', '*', outbox.notify('orders'))")
-    heard = db.server.directory / f"{db.name}.heard"
-    clock = "SELECT 'clock ' || extract(epoch FROM clock_timestamp())"
-    script = [
-        "LISTEN orders",
-        clock,
-        "SELECT outbox.resume('s')",
-        "SELECT outbox.wait('s', '5 min')",
-    ]
-    # To hear its own, it has to hear all that were committed before.
-    script += ["NOTIFY orders", clock]
-    command = ["psql", "-XAtq", *(f"-c{statement}" for statement in script)]
+    with node(db, "listen.js") as listener:
 
-    def trial(count: int) -> Figures:
-        db.sql("SELECT outbox.pause('s')")
-        commit_backlog(db, ours(), count)
-        with heard.open("w") as output:
-            environment = db.server.client_environment(db.name)
-            subprocess.run(command, env=environment, stdout=output, check=True)
-        text = heard.read_text()
-        check("different ids heard", len(set(re.findall(r'"id": ?"([^"]+)"', text))), count)
-        start, end = map(float, re.findall(r"^clock (\S+)$", text, re.MULTILINE))
-        return {"messages/s": count / (end - start)}
+        def trial(count: int) -> Figures:
+            assert listener.stdin and listener.stdout
+            print(count, file=listener.stdin, flush=True)
+            commit_backlog(db, ours(), count)
+            start = time.perf_counter()
+            check("different ids heard", int(listener.stdout.readline()), count)
+            return {"messages/s": count / (time.perf_counter() - start)}
 
-    yield trial
+        yield trial
 
 
 def fetch(db: Database, query: str) -> list[bytes]:
