@@ -206,6 +206,8 @@ END $$"""
 
 
 def let_triggers_meddle(db):
+    if db.one("SHOW debug_assertions") == "on":
+        pytest.skip("these writes fail an assertion in heap_update(), also without the extension")
     db.sql(f"CREATE SEQUENCE n; SELECT setseed(0.5); {MEDDLE}")
     for when in "BEFORE", "AFTER":
         add_trigger(
