@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import consumers
 import relay
 import sagas
-from common import Bench, Case, Figures, Row, Rows, Trial, fresh_database, progress
+from common import CASE_LIMIT, Bench, Case, Figures, Row, Rows, Trial, fresh_database, progress
 
 SECONDS = 300
 # Small transactions leave the most dead rows behind.
@@ -85,7 +85,7 @@ def run(bench: Bench) -> Rows:
         threads.shutdown(wait=False)
 
         for name, trial in trials.items():
-            with bench.attempt(f"{name}, under the snapshot"):
+            with bench.attempt(f"{name}, under the snapshot", PAIRS * CASE_LIMIT):
                 bursts = {f"bursts of {TRICKLE}": float(ageing[name].result(timeout=0))}
                 runs = compare(bench, cases[name], trial)
                 rows[name] = Row("ours", [figures | bursts for figures in runs])
